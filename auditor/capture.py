@@ -1,0 +1,75 @@
+"""Makes a recording of the live machine, by running the sources against it."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from auditor import assemble
+from auditor.facts import Gap
+from auditor.live.child import Patience
+from auditor.live.probe import Probe
+from auditor.model.machine import Machine
+from auditor.model.window import Sample
+from auditor.recording import Frame, Header, Recording
+
+Progress = Callable[[str, float], None]
+MIN_STEP_SECONDS, MAX_STEPS = 0.25, 600
+
+
+def capture(
+    root: Path,
+    window: float = 0,
+    timeout: float = 15,
+    *,
+    load: float = 0,
+    use_driver: bool = True,
+    progress: Progress = lambda stage, fraction: None,
+) -> Recording:
+    with closing(Probe(root, Patience(timeout))) as probe:
+        probe.nvml.withheld = None if use_driver else Gap.NOT_RECORDED
+        probe.nvml.warm_up()
+        reader = probe.reader()
+        machine = assemble.survey(reader)
+        recording = Recording(Header(time=time.time(), host=machine.host.name.maybe), reader.frame)
+        sampler = Sampler(probe, machine, recording.samples, load or window)
+        sampler.take(with_checkup=True)
+        if load:
+            from auditor.live.load import LoadTest
+
+            LoadTest(probe, machine, sampler.take, progress).run(load, recording.survey)
+        elif machine.gpus or machine.links:
+            sampler.watch(window, progress)
+        return recording
+
+
+def look(root: Path, timeout: float) -> Machine:
+    """Only what the machine is, from sysfs and NVML: a job that is starting should not wait for the BMC."""
+    with closing(Probe(root, Patience(timeout))) as probe:
+        probe.runs_commands = False
+        probe.nvml.warm_up()
+        return assemble.survey(probe.reader())
+
+
+class Sampler:
+    def __init__(self, probe: Probe, machine: Machine, frames: list[Frame], seconds: float) -> None:
+        self._probe, self._machine, self._frames = probe, machine, frames
+        self._step = max(MIN_STEP_SECONDS, seconds / MAX_STEPS)
+
+    def take(self, with_checkup: bool = False, keep: bool = True) -> Sample:
+        """A load test looks more often than a long recording could hold, so not every sample is kept."""
+        reader = self._probe.reader()
+        sample = assemble.sample(reader, self._machine)
+        if with_checkup:
+            assemble.checkup(reader, self._machine)
+        if keep or reader.frame.t - self._frames[-1].t >= self._step:
+            self._frames.append(reader.frame)
+        return sample
+
+    def watch(self, seconds: float, progress: Progress) -> None:
+        end, left = time.monotonic() + seconds, seconds
+        while left > 0:
+            progress("Sampling", 1 - left / seconds)
+            time.sleep(min(self._step, left))
+            left = end - time.monotonic()
+            self.take(with_checkup=left <= 0)

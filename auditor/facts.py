@@ -1,0 +1,93 @@
+"""Values that are known, with their origin, or unknown, with a reason."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+
+from msgspec import Struct
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class Gap(Enum):
+    """Why a value is unknown. Recordings store these strings."""
+
+    NOT_RECORDED = "not-recorded"
+    ABSENT = "absent"
+    DENIED = "denied"
+    UNSUPPORTED = "unsupported"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    FAILED = "failed"
+    ASLEEP = "asleep"
+    PAUSED = "paused"
+
+
+class Fact(Struct, Generic[T_co], frozen=True):
+    maybe: T_co | None
+    source: str = ""
+    name: str = ""
+    gap: Gap | None = None
+    why: str = ""
+    how: str = ""
+
+    @property
+    def known(self) -> bool:
+        return self.gap is None
+
+    @property
+    def value(self) -> T_co:
+        """The value. An unknown raises, which the check runner turns into the verdict `unknown`."""
+        if self.maybe is None:
+            raise Missing(self)
+        return self.maybe
+
+    def map(self, convert: Callable[[T_co], T | None]) -> "Fact[T]":
+        """Convert the value. One that does not convert spoils this fact and no other."""
+        if self.maybe is None:
+            return self  # type: ignore[return-value]
+        try:
+            converted = convert(self.maybe)
+        except (ValueError, TypeError, LookupError, OverflowError):
+            converted = None
+        if converted is None:
+            return unknown(Gap.UNSUPPORTED, f"{self.source} gives no usable {self.name.split(' ')[-1]}.")
+        return Fact(converted, self.source, self.name)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("ask a Fact for .known, .maybe or .value")
+
+
+class Missing(Exception):
+    """An unknown value was used."""
+
+    def __init__(self, fact: Fact[Any]) -> None:
+        self.fact = fact
+
+
+def unknown(gap: Gap, why: str, how: str = "") -> Fact[Any]:
+    return Fact(None, gap=gap, why=why, how=how)
+
+
+def unseen(what: str, command: str) -> Fact[Any]:
+    """The default for a value that no source has spoken of."""
+    how = f"Run `{command}` on the machine." if "dl-audit" in command else f"Add the output of `{command}`."
+    return unknown(Gap.NOT_RECORDED, f"The evidence does not show {what}.", how)
+
+
+def first(*facts: Fact[T]) -> Fact[T]:
+    """The first known fact, or else the unknown that says most."""
+    for fact in facts:
+        if fact.gap is None:
+            return fact
+    return next((fact for fact in facts if fact.gap not in (Gap.NOT_RECORDED, Gap.ABSENT)), facts[-1])
+
+
+def attempt(compute: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    """The result, or None where it needs a value that is unknown."""
+    try:
+        return compute(*args, **kwargs)
+    except Missing:
+        return None

@@ -1,0 +1,35 @@
+"""Reads this process's cpuset, and binds it to CPUs and a memory node."""
+
+import ctypes
+import os
+import platform
+import re
+from pathlib import Path
+
+from auditor.model.host import parse_ranges
+
+_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}  # glibc has no wrapper.
+_MPOL_PREFERRED = 1
+
+
+def allowed_cpus() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0))
+
+
+def allowed_nodes() -> frozenset[int] | None:
+    match = re.search(r"Mems_allowed_list:\s*(\S+)", Path("/proc/self/status").read_text())
+    return parse_ranges(match[1]) if match else None
+
+
+def bind(cpus: frozenset[int], node: int | None) -> None:
+    """Memory is preferred, not enforced, so that a job larger than its node spills over instead of dying."""
+    if usable := cpus & allowed_cpus():
+        os.sched_setaffinity(0, usable)
+    if (
+        node is not None
+        and node in (allowed_nodes() or ())
+        and (call := _SET_MEMPOLICY.get(platform.machine()))
+    ):
+        mask = (ctypes.c_ulong * (node // 64 + 2))()
+        mask[node // 64] = 1 << node % 64
+        ctypes.CDLL(None).syscall(call, _MPOL_PREFERRED, mask, ctypes.c_ulong(64 * len(mask)))

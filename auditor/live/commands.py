@@ -1,0 +1,70 @@
+"""Runs lspci, nvidia-smi, dmidecode and ipmitool side by side, each against a deadline."""
+
+import os
+import shutil
+import subprocess
+import time
+
+from auditor.facts import Gap
+from auditor.live.child import Child, Patience
+
+Outcome = tuple[str | None, Gap | None, str]
+MAX_OUTPUT_BYTES = 16 << 20
+
+
+class Commands:
+    def __init__(self, root: str, patience: Patience) -> None:
+        self._root, self._patience = root, patience
+        self._running: dict[str, tuple[Child, int]] = {}
+        self._abandoned: dict[str, Child] = {}
+        self._results: dict[str, tuple[float, Outcome]] = {}
+
+    def start(self, command: str, max_age: float) -> None:
+        """Run it, unless it is running, stuck, or has run recently enough."""
+        fresh = command in self._results and time.monotonic() - self._results[command][0] < max_age
+        stuck = command in self._abandoned and self._abandoned[command].alive
+        if command in self._running or stuck or fresh:
+            return
+        program, *arguments = command.split()
+        if program == "lspci" and self._root != "/":
+            arguments += ["-A", "linux-sysfs", "-O", f"sysfs.path={self._root}/sys/bus/pci"]
+        if not (path := shutil.which(program)):
+            self._results[command] = time.monotonic(), (None, Gap.ABSENT, "")
+            return
+        output = os.memfd_create(program)  # Unlike a pipe, it never fills up while we do other things.
+        try:
+            self._running[command] = (
+                Child([path, *arguments], stdin=subprocess.DEVNULL, stdout=output),
+                output,
+            )
+        except OSError as error:
+            os.close(output)
+            self._results[command] = time.monotonic(), (None, Gap.FAILED, error.strerror or "")
+
+    def result(self, command: str, *, wait: bool = True) -> Outcome:
+        if command in self._running:
+            child = self._running[command][0]
+            overdue = time.monotonic() - child.started > self._patience.timeout
+            if wait or overdue or not child.alive:
+                self._collect(command, self._patience.wait(child.exits_within, since=child.started))
+        return self._results.get(command, (0, (None, Gap.NOT_RECORDED, "")))[1]
+
+    def _collect(self, command: str, finished: bool) -> None:
+        child, output = self._running.pop(command)
+        child.stop()
+        text = os.pread(output, min(os.fstat(output).st_size, MAX_OUTPUT_BYTES), 0).decode(errors="replace")
+        os.close(output)
+        outcome: Outcome = text, None, ""
+        if not finished:
+            outcome, self._abandoned[command] = (None, Gap.TIMEOUT, ""), child
+        elif child.process.returncode:
+            outcome = text, Gap.FAILED, f"exit code {child.process.returncode}"
+        self._results[command] = time.monotonic(), outcome
+
+    def forget(self, *commands: str) -> None:
+        for command in commands:
+            self._results.pop(command, None)
+
+    def close(self) -> None:
+        for command in list(self._running):
+            self._collect(command, finished=False)

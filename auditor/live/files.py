@@ -1,0 +1,121 @@
+"""Bounded reads under a root, with a way out of one that hangs."""
+
+import errno
+import os
+import stat
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from auditor.facts import Gap
+from auditor.live.child import Patience
+
+T = TypeVar("T")
+MAX_TEXT_BYTES, MAX_BINARY_BYTES, MAX_LISTING = 8 << 20, 4096, 100_000
+MAX_STUCK_READS = 3
+_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_GAPS = {
+    errno.ENOENT: Gap.ABSENT,
+    errno.ENOTDIR: Gap.ABSENT,
+    errno.EACCES: Gap.DENIED,
+    errno.EPERM: Gap.DENIED,
+}
+
+
+def gap_of(error: OSError) -> Gap:
+    return _GAPS.get(error.errno or 0, Gap.UNSUPPORTED)
+
+
+class Abandoned(BaseException):
+    """Ends a thread whose read came back after we had given up on it."""
+
+
+class Files:
+    def __init__(self, root: str, *, confined: bool = False) -> None:
+        """`confined` is for a snapshot, whose links must not lead out to this machine's files."""
+        self._prefix, self._confined = os.path.realpath(root).rstrip("/") + "/", confined
+        self._reading: dict[int, str] = {}
+        self._stuck: dict[int, str] = {}
+        self._reads = 0
+
+    def read(self, op: str, key: str) -> tuple[Any, Gap | None]:
+        if self._stuck and (
+            len(self._stuck) >= MAX_STUCK_READS or key.rpartition("/")[0] in self._stuck.values()
+        ):
+            return None, Gap.TIMEOUT
+        thread = threading.get_ident()
+        self._reading[thread] = key
+        try:
+            return self._read(op, self._prefix + key), None
+        except OSError as error:
+            return None, gap_of(error)
+        except ValueError:  # A NUL in a name that a file gave us.
+            return None, Gap.ABSENT
+        finally:
+            self._reads += 1
+            del self._reading[thread]
+            if self._stuck and self._stuck.pop(thread, None) is not None:
+                raise Abandoned
+
+    def _read(self, op: str, path: str) -> Any:
+        if self._confined:
+            real = os.path.realpath(os.path.dirname(path) if op == "link" else path)
+            if not real.startswith(self._prefix) or (
+                op in ("file", "bytes") and not stat.S_ISREG(os.stat(real).st_mode)
+            ):
+                raise FileNotFoundError(errno.ENOENT, path)
+        if op == "link":
+            return os.readlink(os.fsencode(path)).decode(errors="replace")
+        if op == "list":
+            return sorted(
+                name.decode(errors="replace") for name in os.listdir(os.fsencode(path))[:MAX_LISTING]
+            )
+        descriptor = os.open(path, _FLAGS)
+        try:
+            data = os.read(descriptor, MAX_BINARY_BYTES)
+            if op == "bytes":
+                return data.hex()
+            # sysfs gives all that it has in one read; /proc gives a page or less at a time.
+            if len(data) > 1000:
+                while len(data) < MAX_TEXT_BYTES and (more := os.read(descriptor, 1 << 16)):
+                    data += more
+            return data.decode(errors="replace")
+        finally:
+            os.close(descriptor)
+
+    def guard(self, source: Callable[[], T], patience: Patience) -> T:
+        """Run a source in a thread. If one read hangs, leave the thread behind, and run it again without that
+        folder.
+        """
+        while True:
+            thread, reads = _SourceThread(source), -1
+            while reads != self._reads or thread.ident not in self._reading:
+                reads = self._reads
+                if patience.wait(thread.finishes_within):
+                    return thread.result()
+            self._stuck[thread.ident] = self._reading.get(thread.ident, "").rpartition("/")[0]
+
+
+class _SourceThread(threading.Thread, Generic[T]):
+    """Unlike an executor's threads, one that hangs does not keep the process from exiting."""
+
+    def __init__(self, source: Callable[[], T]) -> None:
+        super().__init__(daemon=True)
+        self._source = source
+        self._error: BaseException | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._result = self._source()
+        except BaseException as error:
+            self._error = error
+
+    def finishes_within(self, seconds: float) -> bool:
+        self.join(seconds)
+        return not self.is_alive()
+
+    def result(self) -> T:
+        if self._error:
+            raise self._error
+        return self._result

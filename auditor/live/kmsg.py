@@ -1,0 +1,57 @@
+"""Follows /dev/kmsg, and keeps the few lines that checks read."""
+
+import os
+import re
+import stat
+
+from auditor.facts import Gap
+from auditor.live.files import gap_of
+from auditor.sources import kernel_log
+
+MAX_LINES, MAX_RECORDS_AT_ONCE = 4000, 200_000
+# Any process can write to the log, but only the kernel can use facility 0, whose priorities end at 7.
+_FROM_USER_SPACE = re.compile(r"^(?:[89]|\d{2,}),.*", re.M)
+
+
+class KernelMessages:
+    def __init__(self, root: str) -> None:
+        self._path = os.path.join(root, "dev/kmsg")
+        self._descriptor: int | None = None
+        self._lines: dict[object, str] = {}
+
+    def read(self) -> tuple[str | None, Gap | None]:
+        try:
+            if self._descriptor is None:
+                self._descriptor, self._lines = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), {}
+            text = _drain(self._descriptor)
+            if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):
+                self.close()  # A plain file under --sysroot can be replaced, so it is read anew each time.
+        except OSError as error:
+            return None, gap_of(error)
+        for line in kernel_log.relevant_lines(_FROM_USER_SPACE.sub("", text)):
+            if "PCIe Bus Error" in line:
+                continue  # sysfs counts these, and a storm would crowd out the Xids.
+            xid = kernel_log.XID.search(line)
+            key = (*xid.groups(), "Fatal" in line, "Non-fatal" in line) if xid else line
+            if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or xid:
+                self._lines[key] = line
+        return "\n".join(self._lines.values()), None
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+def _drain(descriptor: int) -> str:
+    records = []
+    for _ in range(MAX_RECORDS_AT_ONCE):
+        try:
+            records.append(os.read(descriptor, 8192))
+        except BrokenPipeError:  # Records were overwritten; the next read starts at the oldest left.
+            continue
+        except BlockingIOError:
+            break
+        if not records[-1]:
+            break
+    return b"".join(records).decode(errors="replace")

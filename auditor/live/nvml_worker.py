@@ -1,0 +1,234 @@
+"""The one gateway to NVML. It runs as a child process, and calls only functions that read."""
+
+import ctypes
+import os
+from typing import TYPE_CHECKING, Any
+
+import pynvml
+
+if TYPE_CHECKING:
+    from auditor.live.worker_loop import Channel
+else:
+    from worker_loop import Channel
+
+Answer = dict[str, Any]
+NOT_SUPPORTED, FUNCTION_NOT_FOUND, UNKNOWN = 3, 13, 999
+MAX_FANS, MAX_NVLINKS = 8, 36
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_KEPT_MEMBERS = ("busId", "pciDeviceId", "total", "bar1Total", "gpu", "isC2cEnabled", "state", "status")
+_IDENTITY = (
+    "GetPciInfo", "GetIndex", "GetName", "GetUUID", "GetSerial", "GetVbiosVersion", "GetMemoryInfo",
+    "GetBAR1MemoryInfo", "GetMaxPcieLinkWidth", "GetMaxPcieLinkGeneration", "GetGpuMaxPcieLinkGeneration",
+    "GetNumFans", "GetFanSpeed", "GetPowerManagementDefaultLimit", "GetC2cModeInfoV", "GetVirtualizationMode",
+    "GetPersistenceMode", "GetMigMode",
+)  # fmt: skip
+
+
+def plain(result: Any) -> Any:
+    if isinstance(result, ctypes.Structure):
+        return {name: plain(getattr(result, name)) for name, *_ in result._fields_ if name in _KEPT_MEMBERS}
+    return result.decode(errors="replace") if isinstance(result, bytes) else result
+
+
+def failed(result: Any) -> bool:
+    return type(result) is dict and "error" in result
+
+
+def address_of(pci_info: Any) -> str | None:
+    """NVML's `00000000:3B:00.0` as sysfs writes it."""
+    domain, _, rest = plain(pci_info).get("busId", "").lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}" if rest else None
+
+
+class Gateway:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.gpus: dict[str, Gpu] = {}
+        self.started = False
+        self.throttle_fields: list[int] = []
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        try:
+            return getattr(pynvml, function)(*arguments)
+        except pynvml.NVMLError as error:
+            return {"error": error.value}
+        except AttributeError:  # An older binding.
+            return {"error": FUNCTION_NOT_FOUND}
+        except UnicodeDecodeError:  # WSL2 has returned names that are not text.
+            return {"error": UNKNOWN}
+        finally:
+            self.channel.heartbeat()
+
+    def answer(self, request: str) -> Answer:
+        group, _, target = request.partition("/")
+        if group == "system":
+            return self.system()
+        if group == "library":
+            return {"paths": library_paths()}
+        if not (gpu := self.gpus.get(target)):
+            handle = self.handle_of(target)
+            if failed(handle):
+                return {"GetHandle": handle}
+            gpu = Gpu(self, handle)
+            self.gpus[address_of(self.call("nvmlDeviceGetPciInfo", handle)) or target] = gpu
+        gpu.answer = {}
+        {"identity": gpu.identity, "state": gpu.state, "health": gpu.health, "users": gpu.users}[group]()
+        return gpu.answer
+
+    def handle_of(self, target: str) -> Any:
+        """Only the survey asks by index. Indices close up when a GPU is lost, so samples ask by address."""
+        if target.isdecimal():
+            return self.call("nvmlDeviceGetHandleByIndex", int(target))
+        handle = self.call("nvmlDeviceGetHandleByPciBusId", target)
+        if failed(handle) and handle["error"] == FUNCTION_NOT_FOUND:
+            count = self.call("nvmlDeviceGetCount")
+            handles = (self.handle_of(str(index)) for index in range(0 if failed(count) else count))
+            found = (
+                h
+                for h in handles
+                if not failed(h) and address_of(self.call("nvmlDeviceGetPciInfo", h)) == target
+            )
+            return next(found, handle)
+        return handle
+
+    def system(self) -> Answer:
+        if not self.started and failed(outcome := self.call("nvmlInit")):
+            # This works without a driver, and names the library's half of a mismatch.
+            return {"Init": outcome, "GetNVMLVersion": plain(self.call("nvmlSystemGetNVMLVersion"))}
+        self.started = True
+        version = plain(self.call("nvmlSystemGetDriverVersion"))
+        release = tuple(int(part) for part in str(version).split(".")[:2] if part.isdecimal())
+        # Release 580.82 renumbered these fields, and the old ids now mean something else.
+        self.throttle_fields = (
+            [269, 270, 271] if release >= (580, 82) else [251, 252, 253] if release >= (575,) else []
+        )
+        return {"GetDriverVersion": version, "GetCount": self.call("nvmlDeviceGetCount")}
+
+
+class Gpu:
+    def __init__(self, gateway: Gateway, handle: Any) -> None:
+        self.gateway, self.handle = gateway, handle
+        self.answer: Answer = {}
+        self.unsupported: Answer = {}
+
+    def ask(self, call: str, *arguments: int) -> Any:
+        """Make one call and note its result; None if it failed. What is unsupported is asked only once."""
+        key = f"{call}({','.join(map(str, arguments))})" if arguments else call
+        result = self.unsupported.get(key) or plain(
+            self.gateway.call(f"nvmlDevice{call}", self.handle, *arguments)
+        )
+        self.answer[key] = result
+        if not failed(result):
+            return result
+        if result["error"] in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
+            self.unsupported[key] = result
+        return None
+
+    def fields(self, ids: list[Any]) -> dict[tuple[int, int], Any]:
+        values = self.gateway.call("nvmlDeviceGetFieldValues", self.handle, ids)
+        return {
+            (field.fieldId, field.scopeId): getattr(field.value, _VALUE_MEMBERS[field.valueType])
+            for field in (() if failed(values) else values)
+            if field.nvmlReturn == 0 and field.valueType < len(_VALUE_MEMBERS)
+        }
+
+    def ask_fields(self, *ids: int) -> None:
+        self.answer |= {f"Field({field})": value for (field, _), value in self.fields(list(ids)).items()}
+
+    def fans(self) -> range:
+        return range(min(self.ask("GetNumFans") or 0, MAX_FANS))
+
+    def identity(self) -> None:
+        for call in _IDENTITY:
+            self.ask(call)
+        for threshold in range(4):
+            self.ask("GetTemperatureThreshold", threshold)
+        self.ask("GetMaxClockInfo", 1)
+        self.ask_fields(193)
+
+    def state(self) -> None:
+        if self.ask("GetTemperatureV", 0) is None:
+            self.ask("GetTemperature", 0)
+        if self.ask("GetCurrentClocksEventReasons") is None:
+            self.ask("GetCurrentClocksThrottleReasons")
+        self.ask_fields(82)
+        self.ask("GetClockInfo", 1)
+        for call in ("GetMarginTemperature", "GetPowerUsage", "GetUtilizationRates"):
+            self.ask(call)
+        speeds = [self.ask("GetFanSpeed_v2", fan) for fan in self.fans()]
+        if any(speed is not None for speed in speeds) or self.ask("GetFanSpeed") is not None:
+            self.ask("GetFanSpeedRPM")
+        # These three belong to one moment.
+        for call in ("GetPerformanceState", "GetCurrPcieLinkGeneration", "GetCurrPcieLinkWidth"):
+            self.ask(call)
+
+    def health(self) -> None:
+        for call in ("GetPcieReplayCounter", "GetRemappedRows", "GetRetiredPagesPendingStatus"):
+            self.ask(call)
+        if self.ask("GetEnforcedPowerLimit") is None:
+            self.ask("GetPowerManagementLimit")
+        for kind in (0, 1):
+            self.ask("GetTotalEccErrors", kind, 0)
+        for fan in self.fans():
+            self.ask("GetFanControlPolicy_v2", fan)
+        self.ask_fields(74, 75, 142, 143, 144, 145, *self.gateway.throttle_fields)
+        self.fabric()
+        self.nvlinks()
+
+    def fabric(self) -> None:
+        for call, shape in (
+            ("GetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t"),
+            ("GetGpuFabricInfo", "c_nvmlGpuFabricInfo_t"),
+        ):
+            info = getattr(pynvml, shape)()
+            outcome = self.gateway.call(f"nvmlDevice{call}", self.handle, ctypes.byref(info))
+            self.answer[call] = outcome if failed(outcome) else plain(info)
+            if not failed(outcome):
+                return
+
+    def nvlinks(self) -> None:
+        """Error counters are added up here: one by one they would outweigh all other evidence."""
+        states = {}
+        for link in range(MAX_NVLINKS):
+            if (state := self.ask("GetNvLinkState", link)) is not None:
+                states[link] = state
+            elif link >= 17 or self.answer[f"GetNvLinkState({link})"]["error"] != NOT_SUPPORTED:
+                break
+        if inactive := [(165, link) for link, state in states.items() if not state]:
+            self.answer |= {f"Field(165,{link})": value for (_, link), value in self.fields(inactive).items()}
+        active = [link for link, state in states.items() if state]
+        # Replay, CRC and recovery counts; then Blackwell's own set; then the call that older drivers have.
+        for errors, recoveries in (((161, 163), 162), ((206, 208, 211), 215)):
+            if active and (
+                counts := self.fields([(f, link) for f in (*errors, recoveries) for link in active])
+            ):
+                return self.note_nvlink_errors(counts, recoveries)
+        call = self.gateway.call
+        old = {
+            (c, link): call("nvmlDeviceGetNvLinkErrorCounter", self.handle, link, c)
+            for link in active
+            for c in range(4)
+        }
+        return self.note_nvlink_errors({key: count for key, count in old.items() if not failed(count)}, 1)
+
+    def note_nvlink_errors(self, counts: dict[tuple[int, int], int], recoveries: int) -> None:
+        if counts:
+            self.answer["NvLinkErrors"] = sum(n for (kind, _), n in counts.items() if kind != recoveries)
+            self.answer["NvLinkRecoveries"] = sum(n for (kind, _), n in counts.items() if kind == recoveries)
+
+    def users(self) -> None:
+        processes = self.gateway.call("nvmlDeviceGetComputeRunningProcesses", self.handle)
+        self.answer["GetComputeRunningProcesses"] = processes if failed(processes) else len(processes)
+
+
+def library_paths() -> list[str]:
+    with open("/proc/self/maps") as maps:
+        return sorted({line[line.index("/") :].strip() for line in maps if "libnvidia-ml" in line})
+
+
+if __name__ == "__main__":
+    gateway = Gateway(Channel())
+    gateway.channel.serve(gateway.answer)
+    if gateway.started:
+        gateway.call("nvmlShutdown")
+    os._exit(0)

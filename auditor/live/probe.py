@@ -1,0 +1,114 @@
+"""The live machine, behind the same Reader that replays recordings."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from auditor.facts import Gap
+from auditor.live import process
+from auditor.live.child import Patience
+from auditor.live.commands import Commands
+from auditor.live.files import Files
+from auditor.live.kmsg import KernelMessages
+from auditor.live.nvml_session import NvmlSession
+from auditor.recording import Entry, Frame, Reader
+from auditor.sources.config_space import HEADER_BYTES
+
+T = TypeVar("T")
+# A BMC takes seconds to answer. The other commands' output stands until the hardware changes.
+BMC_SECONDS = 60.0
+
+
+class Probe:
+    """Owns what outlives one read: the NVML worker, running commands and the open kernel log."""
+
+    def __init__(self, root: Path, patience: Patience) -> None:
+        self.root, self.patience = str(root.resolve()), patience
+        self.files, self.commands = Files(self.root), Commands(self.root, patience)
+        self.nvml, self.kmsg = NvmlSession(patience), KernelMessages(self.root)
+        self.privileged = Frame()  # What root recorded, for the reads that this process is denied.
+        self.runs_commands = self.waits_for_bmc = True
+        self._started = time.monotonic()
+
+    def reader(self) -> "LiveReader":
+        return LiveReader(self, Frame(round(time.monotonic() - self._started, 3)))
+
+    def close(self) -> None:
+        self.nvml.release()
+        self.commands.close()
+        self.kmsg.close()
+
+
+class LiveReader(Reader):
+    def __init__(self, probe: Probe, frame: Frame) -> None:
+        super().__init__(frame)
+        self._probe = probe
+        self._expected: set[str] = set()
+
+    def entry(self, op: str, key: str) -> Entry:
+        if known := self.frame.entries.get((op, key)):
+            return known
+        entry = Entry(op, key, self.frame.t, *self._read(op, key))
+        if self._probe.privileged.entries and (fuller := self._probe.privileged.entries.get((op, key))):
+            _fill_in(entry, fuller)
+        return self.frame.add(entry)
+
+    def expect(self, *commands: str) -> None:
+        for command in set(commands) - self._expected:
+            if not self._off_limits(command):
+                self._expected.add(command)
+                self._probe.commands.start(
+                    command, BMC_SECONDS if command.startswith("ipmitool") else math.inf
+                )
+
+    def guarded(self, source: Callable[[], T]) -> T:
+        return self._probe.files.guard(source, self._probe.patience)
+
+    def _off_limits(self, command: str) -> bool:
+        nvml = self._probe.nvml
+        unsafe = command.startswith("nvidia-smi") and bool(nvml.withheld or nvml.troubled or nvml.stuck)
+        return unsafe or not self._probe.runs_commands
+
+    def _read(self, op: str, key: str) -> tuple[Any, ...]:
+        probe = self._probe
+        if op == "nvml":
+            return probe.nvml.ask(key)
+        if op == "run":
+            self.expect(key)
+            if key not in self._expected:
+                return None, Gap.NOT_RECORDED
+            return probe.commands.result(key, wait=probe.waits_for_bmc or not key.startswith("ipmitool"))
+        if op == "log":
+            return probe.kmsg.read()
+        if op == "host":
+            return (process.facts(probe.root),)
+        return () if op == "checkup" else probe.files.read(op, key)
+
+
+def _fill_in(entry: Entry, privileged: Entry) -> None:
+    if privileged.error is not None or entry.op == "nvml":
+        return
+    if entry.op == "bytes" and entry.value and len(entry.value) == 2 * HEADER_BYTES:
+        entry.value += privileged.value[2 * HEADER_BYTES :]  # Our own header says whether it still answers.
+    elif entry.error is Gap.DENIED or (
+        entry.error and entry.op in ("run", "log") and "nvidia-smi" not in entry.key
+    ):
+        entry.value, entry.error, entry.detail = privileged.value, None, ""
+
+
+class SnapshotReader(Reader):
+    """Reads an unpacked copy of /sys and /proc, and nothing live."""
+
+    def __init__(self, root: Path, frame: Frame) -> None:
+        super().__init__(frame)
+        self._files = Files(str(root), confined=True)
+
+    def entry(self, op: str, key: str) -> Entry:
+        if (op, key) not in self.frame.entries:
+            if op == "checkup":
+                self.frame.add(Entry(op, key))
+            elif op in ("file", "bytes", "list", "link"):
+                self.frame.add(Entry(op, key, 0, *self._files.read(op, key)))
+        return super().entry(op, key)

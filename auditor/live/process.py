@@ -1,0 +1,43 @@
+"""What psutil and this process's own circumstances say about the host."""
+
+import contextlib
+import os
+import re
+import warnings
+from typing import Any
+
+_JOB_VARIABLES = {"SLURM_JOB_ID": "a Slurm job", "PBS_JOBID": "a PBS job", "LSB_JOBID": "an LSF job"}
+
+
+def facts(root: str) -> dict[str, Any]:
+    import psutil  # Loaded here, while the NVML worker and the commands are starting.
+
+    found: dict[str, Any] = {"restriction": _restriction(root)}
+    psutil.PROCFS_PATH = os.path.join(root, "proc")
+    try:
+        with contextlib.suppress(OSError, LookupError, ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # It warns of missing fields that we do not use.
+            found["memory"] = psutil.virtual_memory().total
+    finally:
+        psutil.PROCFS_PATH = "/proc"
+    with contextlib.suppress(OSError):
+        if nodes := [
+            name for name in os.listdir(os.path.join(root, "dev")) if re.fullmatch(r"nvidia\d+", name)
+        ]:
+            # access() asks the device cgroup without opening the GPU.
+            found["gpu_device_nodes"] = sum(
+                os.access(os.path.join(root, "dev", node), os.R_OK) for node in nodes
+            )
+    return found
+
+
+def _restriction(root: str) -> str:
+    granted = os.environ.get("NVIDIA_VISIBLE_DEVICES")
+    if granted == "all":
+        return ""
+    in_container = any(
+        os.path.exists(os.path.join(root, mark)) for mark in (".dockerenv", "run/.containerenv")
+    )
+    if granted is not None or in_container:
+        return "a container"
+    return next((job for variable, job in _JOB_VARIABLES.items() if variable in os.environ), "")

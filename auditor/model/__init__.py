@@ -1,0 +1,1 @@
+"""What a machine is and how it is running. No I/O."""

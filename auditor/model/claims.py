@@ -1,0 +1,69 @@
+"""What one source says about a machine, and how the sources' words combine."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from auditor.facts import Fact, first, unseen
+from auditor.model.driver import Card, Driver
+from auditor.model.host import Host
+from auditor.model.pci import Function
+from auditor.model.window import Checkup, Sample
+
+S = TypeVar("S", bound=Struct)
+
+
+class Kind(Enum):
+    GPU = "gpu"
+    NIC = "nic"
+    DRIVE = "drive"
+
+
+ALL_KINDS = frozenset(Kind)
+
+
+class Matrix(Struct):
+    """The table that `nvidia-smi topo -m` prints."""
+
+    gpus: list[str]
+    nics: list[str]
+    cells: dict[tuple[str, str], str]
+    cpus: dict[str, frozenset[int]] = {}
+    nodes: dict[str, int] = {}
+    coherent: set[str] = set()
+
+
+class Claims(Struct):
+    source: str
+    origin: str = ""  # The dump that it came from.
+    functions: dict[str, Function] = {}
+    cards: dict[str, Card] = {}
+    host: Host | None = None
+    driver: Driver | None = None
+    matrix: Fact[Matrix] = unseen("nvidia-smi's topology matrix", "nvidia-smi topo -m")
+    # The kinds that it lists in full. "No NIC listed" in a filtered dump proves nothing.
+    complete: frozenset[Kind] = frozenset()
+    # A dump holds readings too. Those of `nvidia-smi nvlink` are keyed by UUID or "GPU0".
+    samples: list[Sample] = []
+    checkup: Checkup | None = None
+    cut_short: bool = False
+    up: bool = True
+
+
+def merge(preferred: S, other: S) -> S:
+    """Combine two descriptions of one thing, fact by fact."""
+    pairs: Iterable[tuple[Any, Any]] = zip(astuple(preferred), astuple(other), strict=True)
+    return type(preferred)(
+        *[first(a, b) if a is not b and type(a) is Fact and a.gap else a for a, b in pairs]
+    )
+
+
+def merge_keyed(tables: Iterable[dict[str, S]]) -> dict[str, S]:
+    merged: dict[str, S] = {}
+    for table in tables:
+        for key, item in table.items():
+            merged[key] = merge(merged[key], item) if key in merged else item
+    return merged

@@ -1,0 +1,61 @@
+"""Tells when dumps plainly come from different machines."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from auditor.errors import InputError
+from auditor.model import inventory, pci
+from auditor.model.claims import Claims, Kind
+
+
+def refuse_other_machines(dumps: Sequence[Claims]) -> None:
+    for a, b in permutations(dumps, 2):
+        if a.origin != b.origin and (conflict := next(_conflicts(a, b), None)):
+            raise InputError(f"{a.origin} and {b.origin} describe different machines: {conflict}")
+
+
+def _conflicts(a: Claims, b: Claims) -> Iterator[str]:
+    """What `a` says that `b` rules out. A GPU that one lacks can be a lost GPU, and is no conflict."""
+    for address, function in a.functions.items():
+        if other := b.functions.get(address):
+            for field in ("vendor", "device"):
+                ids = getattr(function, field).maybe, getattr(other, field).maybe
+                if None not in ids and ids[0] != ids[1]:
+                    yield f"{address} has the {field} id {ids[0]:04x} in one and {ids[1]:04x} in the other"
+    for address, card in a.cards.items():
+        uuids = card.uuid.maybe, (b.cards[address].uuid.maybe if address in b.cards else None)
+        if None not in uuids and uuids[0] != uuids[1]:
+            yield f"{address} is {uuids[0]} in one and {uuids[1]} in the other"
+        if (other := b.functions.get(address)) and other.responds.maybe is not False:
+            ids = card.device_id.maybe, other.device.maybe
+            if other.class_code.known and not inventory.is_gpu(other):
+                yield f"{address} is a GPU in one and not in the other"
+            elif None not in ids and ids[0] != ids[1]:
+                yield f"the GPU at {address} has the id {ids[0]:04x} in one and {ids[1]:04x} in the other"
+    ours, theirs = _gpus(a), _gpus(b)
+    # In WSL2 the driver's addresses are the Windows host's.
+    wsl = any(function.vendor.maybe == 0x1414 for function in b.functions.values())
+    if ours and _lists_every_gpu(b) and not ours & theirs and (theirs or Kind.GPU in b.complete) and not wsl:
+        yield f"one has a GPU at {min(ours)}, and they have no GPU in common"
+    if a.matrix.maybe and _lists_every_gpu(b) and theirs and len(a.matrix.maybe.gpus) > len(theirs):
+        yield f"one has {len(a.matrix.maybe.gpus)} GPUs and the other {len(theirs)}"
+    if a.matrix.maybe and b.matrix.maybe and len(a.matrix.maybe.gpus) != len(b.matrix.maybe.gpus):
+        yield "their topology matrices have different numbers of GPUs"
+    if a.host and b.host:
+        for field in ("name", "product"):
+            names = getattr(a.host, field).maybe, getattr(b.host, field).maybe
+            if all(names) and names[0] != names[1]:
+                yield (
+                    f"the {field.replace('name', 'host name')} is {names[0]} in one and {names[1]} in the "
+                    "other"
+                )
+
+
+def _gpus(claims: Claims) -> set[str]:
+    on_bus = {address for address, function in claims.functions.items() if inventory.is_gpu(function)}
+    return on_bus | set(filter(pci.parse_address, claims.cards))
+
+
+def _lists_every_gpu(claims: Claims) -> bool:
+    attached = claims.driver.attached.maybe if claims.driver else None
+    return Kind.GPU in claims.complete or (bool(attached) and attached == len(claims.cards))

@@ -1,0 +1,147 @@
+"""What a GPU driver knows: of itself, of each card, and of how each is running."""
+
+from enum import Enum
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from auditor.facts import Fact, unseen
+
+SMI = "nvidia-smi -q"
+NO_READINGS = unseen("the GPU driver's readings", SMI)
+_NO_NVLINK = unseen("the NVLinks", "nvidia-smi nvlink --status")
+
+POWER_CAP, HW_SLOWDOWN, SW_THERMAL, HW_THERMAL, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
+THERMAL = SW_THERMAL | HW_THERMAL
+THROTTLE_REASONS = {"thermal": THERMAL, "power_brake": POWER_BRAKE, "power_cap": POWER_CAP}
+FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETE = 1, 2, 3
+BUSY_PERCENT = 50
+
+
+class Fault(Enum):
+    """What is wrong with the driver, or with its hold on one GPU."""
+
+    NONE = "none"
+    NOT_LOADED = "not loaded"
+    UNREACHABLE = "out of this process's reach"
+    MISMATCH = "mismatched"
+    HUNG = "not answering"
+    CRASHED = "crashing"
+    LOST = "lost"
+    RESET_REQUIRED = "in need of a reset"
+    UNPOWERED = "short of power"
+
+
+class Driver(Struct):
+    fault: Fact[Fault] = unseen("whether the driver answers", SMI)
+    detail: Fact[str] = NO_READINGS
+    version: Fact[str] = NO_READINGS
+    module_version: Fact[str] = NO_READINGS
+    attached: Fact[int] = NO_READINGS
+    # GPUs that failed before they gave an address, by index.
+    unidentified: Fact[dict[int, Fault]] = NO_READINGS
+
+
+class Card(Struct):
+    index: Fact[int] = NO_READINGS
+    name: Fact[str] = NO_READINGS
+    uuid: Fact[str] = NO_READINGS
+    serial: Fact[str] = NO_READINGS
+    vbios: Fact[str] = NO_READINGS
+    device_id: Fact[int] = NO_READINGS
+    memory: Fact[int] = NO_READINGS
+    bar1: Fact[int] = NO_READINGS
+    max_width: Fact[int] = NO_READINGS
+    own_generation: Fact[int] = NO_READINGS
+    system_generation: Fact[int] = NO_READINGS  # The limit of the GPU and its slot together.
+    max_megahertz: Fact[int] = NO_READINGS
+    shutdown_celsius: Fact[int] = NO_READINGS
+    shutdown_margin: Fact[int] = NO_READINGS
+    core_limit: Fact[int] = NO_READINGS
+    memory_limit: Fact[int] = NO_READINGS
+    fan_count: Fact[int] = NO_READINGS
+    default_watts: Fact[float] = NO_READINGS
+    coherent: Fact[bool] = NO_READINGS
+    in_guest: Fact[bool] = NO_READINGS
+    persistent: Fact[bool] = NO_READINGS
+    partitioned: Fact[bool] = NO_READINGS
+    fault: Fact[Fault] = NO_READINGS
+
+
+class GpuState(Struct):
+    """What changes from second to second."""
+
+    celsius: Fact[int] = NO_READINGS
+    memory_celsius: Fact[int] = NO_READINGS
+    margin: Fact[int] = NO_READINGS  # Headroom to the nearest limit: lower is hotter.
+    reasons: Fact[int] = NO_READINGS
+    performance_state: Fact[int] = NO_READINGS
+    utilisation: Fact[int] = NO_READINGS
+    megahertz: Fact[int] = NO_READINGS
+    watts: Fact[float] = NO_READINGS
+    fan_percents: Fact[tuple[int, ...]] = NO_READINGS  # Commanded, not measured.
+    intended_rpm: Fact[int] = NO_READINGS
+    measured_rpm: Fact[int] = NO_READINGS
+    width: Fact[int] = NO_READINGS
+    generation: Fact[int] = NO_READINGS
+    fault: Fact[Fault] = NO_READINGS
+
+    @property
+    def awake(self) -> bool | None:
+        state, busy = self.performance_state.maybe, self.utilisation.maybe
+        if state is None and busy is None:
+            return None
+        return (state is not None and state <= 2) or (busy or 0) >= BUSY_PERCENT
+
+
+class Remap(Struct, frozen=True):
+    correctable: int
+    uncorrectable: int
+    pending: bool
+    failed: bool
+
+
+class GpuHealth(Struct):
+    """Counters and settings, which change slowly and cost more to read."""
+
+    replays: Fact[int] = NO_READINGS
+    corrected_errors: Fact[int] = NO_READINGS
+    uncorrected_errors: Fact[int] = NO_READINGS
+    remap: Fact[Remap] = NO_READINGS
+    retirement_pending: Fact[bool] = NO_READINGS
+    nvlinks: Fact[dict[int, bool]] = _NO_NVLINK  # Whether each link is active.
+    nvlink_errors: Fact[int] = _NO_NVLINK
+    nvlink_recoveries: Fact[int] = _NO_NVLINK
+    fabric_state: Fact[int] = NO_READINGS
+    fabric_error: Fact[str] = NO_READINGS  # Empty on success.
+    limit_watts: Fact[float] = NO_READINGS
+    manual_fans: Fact[bool] = NO_READINGS
+    throttled_seconds: Fact[dict[str, float]] = NO_READINGS
+    fault: Fact[Fault] = NO_READINGS
+
+    @property
+    def active_nvlinks(self) -> Fact[int]:
+        return self.nvlinks.map(lambda links: sum(links.values()))
+
+
+class Copy(Struct, frozen=True):
+    """GB/s of pinned-memory copies."""
+
+    to_gpu: float
+    from_gpu: float
+
+
+class LoadResult(Struct):
+    alone: Copy | None = None
+    together: Copy | None = None
+    heated_seconds: float = 0.0
+    skipped: str = ""
+    stopped: str = ""
+
+
+Readings = TypeVar("Readings", Card, GpuState, GpuHealth)
+
+
+def blank(shape: type[Readings], reason: Fact[Any]) -> Readings:
+    """Readings that are all unknown for one reason."""
+    return shape(*[reason] * len(shape.__struct_fields__))

@@ -1,0 +1,117 @@
+"""CPUs, memory, firmware and chassis."""
+
+from msgspec import Struct
+
+from auditor.facts import Fact, unseen
+
+MAX_CPUS = 65536
+HWLOC = "lstopo --of xml"
+_NO_CPUS = unseen("the CPUs and sockets", HWLOC)
+_NO_DMI = unseen("the DIMMs and power supplies", "sudo dmidecode")
+_NO_SYSTEM = unseen("the running system", "sudo dl-audit now")
+NO_NODE_MEMORY = unseen("each NUMA node's memory", HWLOC)
+
+
+class Node(Struct, frozen=True):
+    cpus: frozenset[int] = frozenset()  # Can be empty where a dump names the node alone.
+    has_cpus: bool = True
+    memory: Fact[int] = NO_NODE_MEMORY
+
+
+class Dimm(Struct, frozen=True):
+    locator: str
+    size: int  # 0 for an empty slot.
+    socket: str
+    channel: str | None
+
+
+class Supply(Struct, frozen=True):
+    name: str
+    watts: int | None
+    problem: str = ""
+
+
+class Sensor(Struct, frozen=True):
+    """A chassis fan or a power supply, as the BMC or hwmon sees it."""
+
+    kind: str  # "fan" or "psu".
+    name: str
+    source: str
+    reading: str
+    problem: str = ""
+    marginal: bool = False
+    rpm: float | None = None
+    percent: float | None = None
+
+
+class Host(Struct):
+    name: Fact[str] = _NO_SYSTEM
+    kernel: Fact[str] = _NO_SYSTEM
+    command_line: Fact[str] = _NO_SYSTEM
+    boot_id: Fact[str] = _NO_SYSTEM
+    uptime: Fact[float] = _NO_SYSTEM
+    hypervisor: Fact[bool] = _NO_SYSTEM
+    restriction: Fact[str] = _NO_SYSTEM  # Why this process may see only some GPUs.
+    gpu_device_nodes: Fact[int] = _NO_SYSTEM
+    spinning_only: Fact[bool] = _NO_SYSTEM
+    sockets: Fact[dict[int, frozenset[int]]] = _NO_CPUS
+    nodes: Fact[dict[int, Node]] = unseen("the NUMA nodes", HWLOC)
+    threads: Fact[int] = _NO_CPUS
+    cores: Fact[int] = _NO_CPUS
+    cpu_model: Fact[str] = _NO_CPUS
+    top_megahertz: Fact[int] = _NO_CPUS
+    cpu_watts: Fact[float] = _NO_SYSTEM
+    memory: Fact[int] = unseen("the size of memory", "sudo dmidecode")
+    vendor: Fact[str] = _NO_DMI
+    product: Fact[str] = _NO_DMI
+    serial: Fact[str] = _NO_DMI
+    bios: Fact[str] = _NO_DMI
+    dimms: Fact[tuple[Dimm, ...]] = _NO_DMI
+    supplies: Fact[tuple[Supply, ...]] = _NO_DMI
+    slots: Fact[dict[str, str]] = _NO_DMI  # The name printed on the board, by address.
+
+    @property
+    def dmi_names_a_guest(self) -> bool:
+        vendor, product = self.vendor.maybe or "", self.product.maybe or ""
+        if vendor == "Amazon EC2":
+            return product != "" and ".metal" not in product
+        marks = (
+            "QEMU",
+            "KVM",
+            "VMware",
+            "Xen",
+            "HVM domU",
+            "Virtual Machine",
+            "VirtualBox",
+            "OpenStack",
+            "Compute Engine",
+        )
+        return any(mark in f"{vendor} {product}" for mark in marks)
+
+
+def parse_ranges(text: str) -> frozenset[int]:
+    """The numbers of a kernel list such as `0-15,32-47`."""
+    numbers: set[int] = set()
+    for part in filter(None, text.strip().split(",")):
+        low, _, high = part.partition("-")
+        if int(high or low) >= MAX_CPUS:
+            raise ValueError(f"{part} is past any real CPU number")
+        numbers.update(range(int(low), int(high or low) + 1))
+    return frozenset(numbers)
+
+
+def parse_mask(text: str) -> frozenset[int]:
+    """The bits of a mask in 32-bit words, as the kernel and hwloc write them. hwloc omits zero words."""
+    words = text.strip().split(",")[::-1][: MAX_CPUS // 32]
+    values = [int(word or "0", 16) for word in words]
+    return frozenset(
+        32 * at + bit for at, value in enumerate(values) if value for bit in range(32) if value >> bit & 1
+    )
+
+
+def format_ranges(numbers: frozenset[int]) -> str:
+    starts = sorted(number for number in numbers if number - 1 not in numbers)
+    ends = sorted(number for number in numbers if number + 1 not in numbers)
+    return ",".join(
+        f"{low}-{high}" if high > low else str(low) for low, high in zip(starts, ends, strict=True)
+    )

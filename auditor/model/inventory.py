@@ -1,0 +1,124 @@
+"""Picks the GPUs, data NICs and drives out of the PCI functions."""
+
+from collections import defaultdict
+
+from auditor.facts import Fact
+from auditor.model import pci
+from auditor.model.claims import Kind
+from auditor.model.driver import Card
+from auditor.model.parts import Link, Part
+from auditor.model.pci import Function
+from auditor.model.quirks import Trait, has
+from auditor.model.tree import PciTree
+
+DATA_GIGABITS = 25
+
+
+def is_virtual_function(function: Function) -> bool:
+    return bool(function.virtual.maybe) or has(function, Trait.VIRTUAL_FUNCTION)
+
+
+def is_nvswitch(function: Function) -> bool:
+    by_class = function.vendor.maybe == pci.NVIDIA and function.class_code.maybe == pci.OTHER_BRIDGE
+    return by_class or has(function, Trait.NVSWITCH)
+
+
+def is_gpu(function: Function) -> bool:
+    vendor, class_code = function.vendor.maybe, function.class_code.maybe
+    if has(function, Trait.ACCELERATOR):
+        return True
+    if class_code not in pci.GPU_CLASSES or is_virtual_function(function) or has(function, Trait.NOT_COMPUTE):
+        return False
+    if class_code == pci.ACCELERATOR:
+        return vendor not in (pci.INTEL, pci.AMD)  # Theirs are the NPUs inside laptop CPUs.
+    if vendor == pci.INTEL:
+        return function.card != "0000:00:02"  # Where Intel always puts integrated graphics.
+    return vendor in (pci.NVIDIA, pci.ATI)
+
+
+def find_gpus(tree: PciTree, cards: dict[str, Card]) -> list[Part]:
+    # A Ryzen's graphics share a device with the CPU's own functions, which a card never does.
+    in_cpu = {function.card for function in tree.functions.values() if function.vendor.maybe == pci.AMD}
+    found = {a for a, function in tree.functions.items() if is_gpu(function) and function.card not in in_cpu}
+    gpus = []
+    for address in sorted(found | cards.keys(), key=pci.address_order):
+        function, card = (
+            tree.functions.get(address) or Function(address if ":" in address else ""),
+            cards.get(address) or Card(),
+        )
+        if not function.vendor.known:
+            function.vendor = Fact(pci.NVIDIA, "driver", f"{address} vendor")
+        index = card.index.maybe
+        below_power = any(has(port, Trait.POWER_ROOT) for port in tree.above(function))
+        coherent = has(function, Trait.COHERENT) or (below_power and has(function, Trait.SXM2))
+        gpu = Part(Kind.GPU, address, f"GPU {pci.short(address) if index is None else index}", function, card)
+        gpu.on_bus, gpu.coherent = address in tree.functions, coherent or bool(card.coherent.maybe)
+        gpus.append(gpu)
+    return gpus
+
+
+def find_nics(tree: PciTree) -> list[Part]:
+    cards: dict[str, list[Function]] = defaultdict(list)
+    for function in tree.functions.values():
+        if function.class_code.maybe in pci.NETWORK_CLASSES and not is_virtual_function(function):
+            cards[function.card].append(function)
+    # A data NIC that has fallen back to 10 Gb/s is still one while its like run fast.
+    fast_ids = {_id(f) for functions in cards.values() for f in functions if _top_rate(f) >= DATA_GIGABITS}
+    nics = []
+    for functions in cards.values():
+        if any(_carries_data(f, fast_ids) for f in functions) and not any(map(_manages_nvswitch, functions)):
+            head = functions[0]
+            label = next((port.name for port in head.ports.maybe or ()), f"NIC {pci.short(head.address)}")
+            nics.append(Part(Kind.NIC, head.address, label, head, Card(), functions=tuple(functions)))
+    return nics
+
+
+def _id(function: Function) -> tuple[int | None, int | None]:
+    return function.vendor.maybe, function.device.maybe
+
+
+def _top_rate(function: Function) -> float:
+    return max((port.gigabits or 0 for port in function.ports.maybe or ()), default=0)
+
+
+def _carries_data(function: Function, fast_ids: set[tuple[int | None, int | None]]) -> bool:
+    if function.class_code.maybe in pci.FABRIC_CLASSES or _id(function) in fast_ids:
+        return True
+    if any(port.infiniband for port in function.ports.maybe or ()):
+        return True
+    return not _top_rate(function) and has(function, Trait.FAST_NIC)
+
+
+def _manages_nvswitch(function: Function) -> bool:
+    # Only root can read the mark in the VPD, but no Mellanox data NIC is built with two lanes.
+    narrow = function.vendor.maybe == pci.MELLANOX and function.max_width.maybe == 2
+    return narrow or bool(function.manages_nvswitch.maybe)
+
+
+def find_drives(tree: PciTree) -> list[Part]:
+    return [
+        Part(Kind.DRIVE, address, function.drive_name.maybe or f"NVMe {pci.short(address)}", function, Card())
+        for address, function in tree.functions.items()
+        if function.class_code.maybe == pci.NVME and not is_virtual_function(function)
+    ]
+
+
+def connect(tree: PciTree, parts: list[Part], slots: dict[str, str], in_guest: bool) -> list[Link]:
+    """Give each part its slot and its links, and return every link once."""
+    links: dict[str, Link] = {}
+    for part in parts:
+        hops = tree.hops(part.function) if part.address else []
+        ends = [part.function, *(end for end in reversed(hops[0]) if end)] if hops else []
+        names = [slots.get(end.address) for end in ends] + [end.slot.maybe for end in ends]
+        part.slot = next(filter(None, names), None)
+        if part.coherent:
+            continue
+        for port, device in hops:
+            if device.address not in links:
+                links[device.address] = Link(port, device, in_guest=in_guest, virtual=tree.is_virtual(device))
+            links[device.address].serves.append(part)
+            part.links.append(links[device.address])
+        # A GPU that hangs off a NIC's bridge shares that NIC's link, and leaves it the NIC's.
+        if part.links and part.links[0].owner is None:
+            part.links[0].owner = part
+    return [links[address] for address in sorted(links, key=pci.address_order)]

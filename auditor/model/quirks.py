@@ -1,0 +1,116 @@
+"""Hardware that is not what it looks like, by PCI id."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from auditor.model.pci import AMD, ATI, BROADCOM, INTEL, MELLANOX, NVIDIA, Function
+
+
+class Trait(Enum):
+    INSIDE_GPU = auto()
+    INSIDE_NIC = auto()
+    CHIPSET = auto()
+    BROADCOM_GEN4 = auto()
+    BROADCOM_GEN5 = auto()
+    NOT_COMPUTE = auto()
+    ACCELERATOR = auto()
+    NVSWITCH = auto()
+    COHERENT = auto()
+    POWER_ROOT = auto()
+    SXM2 = auto()
+    EIGHT_LANES = auto()
+    FAST_NIC = auto()
+    VIRTUAL_FUNCTION = auto()
+    EMULATED = auto()
+
+
+class Quirk(NamedTuple):
+    trait: Trait
+    vendor: int
+    devices: str  # Hexadecimal ids, or "*" for all of the vendor's.
+    listed_as: str  # How pci.ids names them. Used only for lspci output that has no ids.
+    reason: str
+
+
+# fmt: off
+QUIRKS = (
+    Quirk(Trait.INSIDE_GPU, ATI, "1478 1479 14a0 14a1 1501", "(Up|Down)stream Port",
+          "Navi, Vega 20 and Instinct"),
+    Quirk(Trait.INSIDE_GPU, AMD, "1470 1471 1500", "Vega 10 PCIe Bridge", "Vega 10 and Instinct"),
+    Quirk(Trait.INSIDE_GPU, INTEL, "4fa0 4fa1 4fa2 4fa3 4fa4 4910 490f e2ff e2f0 e2f1", "",
+          "Arc, whose inner links read Gen1 x1"),
+    Quirk(Trait.INSIDE_NIC, MELLANOX, "1974 1975 1976 1977 1978 1979 197a 197b 197c 197d 197e", "PCIe Bridge",
+          "ConnectX and BlueField"),
+    Quirk(Trait.CHIPSET, AMD, "43b0 43b1 43b2 43b4 43c6 43c7 43e9 43ea 43f4 43f5 57ad 57a3 57a4",
+          "Chipset|Matisse Switch|Matisse PCIe GPP", "the uplink advertises more lanes than are wired"),
+    Quirk(Trait.BROADCOM_GEN4, BROADCOM, "c010", "PEX880", "one chip can show two levels"),
+    Quirk(Trait.BROADCOM_GEN5, BROADCOM, "c030", "PEX890", "one chip can show two levels"),
+    Quirk(Trait.NOT_COMPUTE, ATI, "515e 4752", "ES1000|Rage XL", "a BMC's display"),
+    Quirk(Trait.NOT_COMPUTE, ATI,
+          "1114 13c0 1435 1506 150e 1586 15bf 15c8 15d8 15dd 15e7 1636 1638 163f 164c 164e 1681 1900 1901",
+          "Raphael|Granite "
+          "Ridge|Cezanne|Renoir|Lucienne|Barcelo|Rembrandt|Phoenix|Picasso|Raven|Strix|Mendocino",
+          "graphics inside a Ryzen"),
+    Quirk(Trait.ACCELERATOR, 0x1D0F, "7064 7164 7264 7364", "Neuron", "AWS Neuron has a generic class"),
+    Quirk(Trait.ACCELERATOR, 0x1BCF, "001c 0039", "Vector Engine", "NEC's has the co-processor class"),
+    Quirk(Trait.NVSWITCH, NVIDIA, "1ac2 1af1 22a3", "NVSwitch", "a bridge by class, and no GPU"),
+    Quirk(Trait.COHERENT, NVIDIA, "2342 2348 2941 31c2 2e12", r"GH200|GB200|GB300|GB10\]",
+          "reaches its Grace CPU over C2C; the PCIe figures are placeholders"),
+    Quirk(Trait.POWER_ROOT, 0x1014, "03dc 04c1", "POWER[89]",
+          "an SXM2 GPU below it reaches the CPU over NVLink"),
+    Quirk(Trait.SXM2, NVIDIA, "15f9 1db1 1db5", "SXM2", "the GPUs that POWER attaches by NVLink"),
+    Quirk(Trait.EIGHT_LANES, NVIDIA, "2d04 2d05 2d83", "GB20[67]", "wired x8, and can advertise x16"),
+    Quirk(Trait.FAST_NIC, MELLANOX, "*", "", "25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, 0x14E4, "1614 16d7 1750 1751 1752 1760", "BCM57(414|454|50[248]|608)",
+          "25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, INTEL, "1583 1584 158a 158b 1591 1592 1593 1599 159a 159b 12d1 12d2 12d3",
+          "XXV710|XL710 for 40|E810|E830", "25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, 0x1077, "1634 1644 1654 1656", "QL45000", "25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, 0x1DD8, "1002", "DSC Ethernet", "Pensando, 25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, 0x1D0F, "efa0 efa1 efa2 efa3", "Elastic Fabric", "EFA"),
+    Quirk(Trait.FAST_NIC, 0x17DB, "0501", "Cassini", "Slingshot"),
+    Quirk(Trait.FAST_NIC, 0x1590, "0371", "Cassini", "Slingshot"),
+    Quirk(Trait.VIRTUAL_FUNCTION, MELLANOX, "1004 1012 1014 1016 1018 101a 101c 101e", "Virtual Function",
+          "dumps have no other sign of one"),
+    Quirk(Trait.EMULATED, 0x1D0F, "1111", "",
+          "EC2's display; the vendor's other devices are on bare metal too"),
+    Quirk(Trait.EMULATED, 0x1234, "1111", "", "QEMU's display"),
+    Quirk(Trait.EMULATED, 0x1013, "00b8", "GD 5446", "QEMU's and Xen's display"),
+    Quirk(Trait.EMULATED, 0x1AF4, "*", "", "virtio"),
+    Quirk(Trait.EMULATED, 0x1B36, "*", "", "QEMU"),
+    Quirk(Trait.EMULATED, 0x15AD, "*", "", "VMware"),
+    Quirk(Trait.EMULATED, 0x5853, "*", "", "Xen"),
+    Quirk(Trait.EMULATED, 0x1414, "5353 008e 008a", "Hyper-V|Basic Render", "Hyper-V and WSL2"),
+)
+# fmt: on
+
+
+def has(function: Function, trait: Trait) -> bool:
+    return trait in _traits(function.vendor.maybe, function.device.maybe, function.name.maybe)
+
+
+@lru_cache(maxsize=4096)
+def _traits(vendor: int | None, device: int | None, name: str | None) -> tuple[Trait, ...]:
+    def matches(quirk: Quirk) -> bool:
+        if quirk.devices == "*":
+            return True
+        if device is not None:
+            return f"{device:04x}" in quirk.devices.split()
+        return bool(quirk.listed_as and name and re.search(quirk.listed_as, name))
+
+    return tuple(quirk.trait for quirk in QUIRKS if quirk.vendor == vendor and matches(quirk))
+
+
+def is_virtual_level(child: Function, parent: Function) -> bool:
+    """Whether two nested upstream ports are one Broadcom chip. The subsystem id's top digit tells."""
+
+    def level(function: Function) -> int | None:
+        vendor, device = function.subsystem.maybe or (0, 0)
+        return device >> 12 if vendor == BROADCOM else None
+
+    levels = level(parent), level(child)
+    if has(child, Trait.BROADCOM_GEN4) and has(parent, Trait.BROADCOM_GEN4):
+        return levels == (0xA, 0xA)
+    return has(child, Trait.BROADCOM_GEN5) and has(parent, Trait.BROADCOM_GEN5) and levels == (0, 1)

@@ -1,0 +1,146 @@
+"""How the machine ran over a span of time."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from auditor.facts import Fact, unseen
+from auditor.model.driver import GpuHealth, GpuState, LoadResult
+from auditor.model.host import Sensor
+from auditor.model.pci import NO_LINK, Port
+
+RATE_SECONDS = 60.0
+SETTLING_SAMPLES = 3
+NO_COUNTERS = unseen("the PCIe error counters", "sudo dl-audit now --window 60")
+
+
+class LinkState(Struct):
+    width: Fact[int] = NO_LINK
+    generation: Fact[int] = NO_LINK
+    all_ones: bool = False
+
+
+class ErrorCounts(Struct):
+    correctable: Fact[int] = NO_COUNTERS
+    uncorrectable: Fact[int] = NO_COUNTERS
+    # Root ports also count for their whole subtree.
+    correctable_below: Fact[int] = NO_COUNTERS
+    uncorrectable_below: Fact[int] = NO_COUNTERS
+
+
+class Xid(Struct, frozen=True):
+    address: str
+    code: int
+    line: str
+    from_switch: bool = False
+    non_fatal: bool = False
+
+
+class LoggedErrors(Struct):
+    correctable: int = 0
+    uncorrectable: int = 0
+    last_minute: int = 0
+
+
+class KernelLog(Struct):
+    """What the kernel logged in its latest boot."""
+
+    xids: list[Xid] = []
+    fallen: dict[str, str] = {}
+    bars_unassigned: dict[str, str] = {}
+    errors: dict[str, LoggedErrors] = {}
+    default_domain: str | None = None
+    iommu_grouped: set[str] = set()
+
+    def joined(self, other: "KernelLog") -> "KernelLog":
+        """Two views of one boot, such as dmesg and the journal."""
+        lines = {xid.line for xid in self.xids}
+        return KernelLog(
+            self.xids + [xid for xid in other.xids if xid.line not in lines],
+            other.fallen | self.fallen,
+            other.bars_unassigned | self.bars_unassigned,
+            other.errors | self.errors,
+            self.default_domain or other.default_domain,
+            self.iommu_grouped | other.iommu_grouped,
+        )
+
+
+class Checkup(Struct):
+    """The slow readings, taken with some samples."""
+
+    time: float = 0.0
+    errors: dict[str, ErrorCounts] = {}
+    gpus: dict[str, GpuHealth] = {}
+    ports: dict[str, Fact[tuple[Port, ...]]] = {}
+    sensors: Fact[tuple[Sensor, ...]] = unseen("the chassis fans and supplies", "sudo ipmitool sdr elist")
+    log: Fact[KernelLog] = unseen("the kernel log", "sudo dmesg")
+
+
+class Sample(Struct):
+    time: float = 0.0
+    links: dict[str, LinkState] = {}
+    gpus: dict[str, GpuState] = {}
+    # Dumps are saved at different moments, so one's P-state says nothing of another's link.
+    simultaneous: bool = True
+
+
+class LoadedLink(Struct, frozen=True):
+    """A GPU's own link as it last ran while the GPU was awake."""
+
+    generation: int
+    width: int
+
+
+_NO_STATE, _NO_HEALTH = GpuState(), GpuHealth()
+
+
+class Window(Struct):
+    samples: Sequence[Sample]
+    # The samples that stand for "now": all of one audit's, or a daemon's last few.
+    current: Sequence[Sample]
+    checkups: Sequence[Checkup]
+    loaded_links: dict[str, LoadedLink] = {}
+    loads: dict[str, LoadResult] = {}
+    paused: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.samples[-1].time - self.samples[0].time
+
+    @property
+    def checkup(self) -> Checkup:
+        return self.checkups[-1]
+
+    def states(self, gpu: str) -> list[GpuState]:
+        return [sample.gpus.get(gpu, _NO_STATE) for sample in self.current]
+
+    def history(self, gpu: str) -> list[GpuState]:
+        return [sample.gpus.get(gpu, _NO_STATE) for sample in self.samples]
+
+    def latest(self, gpu: str) -> GpuState:
+        return self.samples[-1].gpus.get(gpu, _NO_STATE)
+
+    def health(self, gpu: str) -> GpuHealth:
+        return self.checkup.gpus.get(gpu, _NO_HEALTH)
+
+    def growth(self, counter: Callable[[Checkup], int | None]) -> int | None:
+        """How much a counter grew over all checkups; None unless it was read twice."""
+        return _growth(self.checkups, counter)
+
+    def rate(self, counter: Callable[[Checkup], int | None]) -> float | None:
+        """Growth a minute, over at least a minute, so that one error in a short window is no storm."""
+        now, start = self.checkup.time, len(self.checkups) - 1
+        while start > 0 and now - self.checkups[start].time < RATE_SECONDS:
+            start -= 1
+        grown = _growth(self.checkups[start:], counter)
+        return None if grown is None else grown * 60 / max(now - self.checkups[start].time, RATE_SECONDS)
+
+
+def _growth(checkups: Sequence[Checkup], counter: Callable[[Checkup], int | None]) -> int | None:
+    total = previous = None
+    for checkup in checkups:
+        if (value := counter(checkup)) is not None:
+            if previous is not None:
+                total = (total or 0) + max(value - previous, 0)  # A counter that fell was reset.
+            previous = value
+    return total

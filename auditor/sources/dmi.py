@@ -1,0 +1,122 @@
+"""dmidecode's output: the system, its CPUs, DIMMs, supplies and slots."""
+
+import re
+from typing import Any
+
+from auditor.facts import Fact
+from auditor.model import pci
+from auditor.model.claims import Claims
+from auditor.model.host import Dimm, Host, Supply
+
+Record = dict[str, str]
+START = re.compile(r"^[ \t]*Handle 0x[0-9A-Fa-f]{4}, DMI type \d+", re.M)
+_FIELD = re.compile(r"^[ \t]*([A-Z][\w ]{1,40}): (.*)", re.M)
+_UNITS = {"k": 10, "M": 20, "G": 30, "T": 40}
+_SOCKET = re.compile(r"(?:CPU|PROC|Socket)[ _]?(\d)|(?<![A-Z])P(\d)(?!\d)|^([A-D])\d{1,2}\b", re.I)
+_CHANNEL = re.compile(r"(?:(?:Node|Controller)(\d)[-_ ])?Channel[ _]?([A-Z]\b|\d+|[A-Z](?=[-_]))", re.I)
+_LETTERED_SLOT = re.compile(r"DIMM[_ ]?(?:P\d_)?([A-Z])\d?$", re.I)
+_NOWHERE = ("0000:00:00.0", "0000:ff:1f.7")
+
+
+def parse(text: str) -> Claims:
+    records: dict[int, list[Record]] = {}
+    _, *pieces = re.split(r"Handle 0x[0-9A-Fa-f]{4}, DMI type (\d{1,3})", text)
+    for kind, body in zip(pieces[::2], pieces[1::2], strict=True):
+        records.setdefault(int(kind), []).append(
+            {name: value.strip() for name, value in _FIELD.findall(body)}
+        )
+    host = Host()
+
+    def claim(field: str, value: object, name: str) -> None:
+        if value:
+            setattr(host, field, Fact(value, "dmidecode", name))
+
+    system, bios = records.get(1, [{}])[0], records.get(0, [{}])[0]
+    for field, name in (("vendor", "Manufacturer"), ("product", "Product Name"), ("serial", "Serial Number")):
+        claim(field, system.get(name), name)
+    claim("bios", bios.get("Version"), "BIOS version")
+    promised = re.search(r"([0-9]{1,5}) structures occupying", text)
+    cut_short = promised is not None and len(pieces) // 2 < int(promised[1]) and "End Of Table" not in text
+    # Half of the DIMMs would look like an unbalanced machine, so the type that was cut is dropped.
+    last_kind = int(pieces[-2]) if pieces and (cut_short or not _ends_whole(pieces)) else None
+    records.pop(last_kind or -1, None)
+
+    cpus = [cpu for cpu in records.get(4, []) if cpu.get("Status", "").startswith("Populated")]
+    claim("sockets", {number: frozenset() for number in range(len(cpus))}, "processors")
+    claim(
+        "cores",
+        sum(_number(cpu.get("Core Enabled") or cpu.get("Core Count")) for cpu in cpus),
+        "Core Enabled",
+    )
+    claim("threads", sum(_number(cpu.get("Thread Count")) for cpu in cpus), "Thread Count")
+    claim("cpu_model", cpus[0].get("Version") if cpus else None, "processor version")
+    dimms = _dimms(records.get(17, []), len(cpus))
+    claim("dimms", dimms, "memory devices")
+    claim("memory", sum(dimm.size for dimm in dimms), "installed memory")
+    claim("supplies", _supplies(records.get(39, [])), "power supplies")
+    in_use = [slot for slot in records.get(9, []) if slot.get("Current Usage") == "In Use"]
+    slots = {pci.parse_address(slot.get("Bus Address", "")): slot.get("Designation") for slot in in_use}
+    claim(
+        "slots",
+        {a: _slot_name(name) for a, name in slots.items() if a and name and a not in _NOWHERE},
+        "slots",
+    )
+    return Claims("dmi", host=host, cut_short=last_kind is not None, up=bool(pieces))
+
+
+def silent(reason: Fact[Any]) -> Host:
+    return Host(dimms=reason, supplies=reason)
+
+
+def _ends_whole(pieces: list[str]) -> bool:
+    """Whether a listing that ends in DIMMs ends with a whole one."""
+    if len(pieces) < 4 or pieces[-2] != "17" or pieces[-4] != "17":
+        return True
+    return "Locator" in pieces[-1] and ("Part Number" in pieces[-1]) == ("Part Number" in pieces[-3])
+
+
+def _slot_name(designation: str) -> str:
+    return re.sub(r"^(?:PCI-?E )?Slot ?", "", designation, flags=re.I) or designation
+
+
+def _number(text: str | None) -> int:
+    return int(match[0]) if (match := re.match("[0-9]{1,9}", text or "")) else 0
+
+
+def _dimms(records: list[Record], socket_count: int) -> tuple[Dimm, ...]:
+    dimms = []
+    for record in records:
+        locator, bank = record.get("Locator", ""), record.get("Bank Locator", "")
+        size = re.match(r"([0-9]{1,9}) ([kMGT])i?B", record.get("Size", ""))
+        if not locator or record.get("Type") == "Flash":
+            continue
+        socket = _SOCKET.search(f"{locator} {bank}")
+        by_letter = socket is not None and socket[3] is not None
+        channel = _LETTERED_SLOT.search(locator) or _CHANNEL.search(f"{locator} {bank}")
+        name = f"{bank} {locator}" if re.fullmatch(r"DIMM ?\d", locator) else locator
+        dimms.append(
+            Dimm(
+                name,
+                int(size[1]) << _UNITS[size[2]] if size else 0,
+                # Dell's A1 and B1 are sockets; a desktop board's are channels.
+                "".join(filter(None, socket.groups()))
+                if socket and not (by_letter and socket_count == 1)
+                else "",
+                "".join(filter(None, channel.groups())) if channel else None,
+            )
+        )
+    filled = {dimm.socket for dimm in dimms if dimm.size}
+    # The slots of a socket that has no CPU cannot be filled.
+    return tuple(dimm for dimm in dimms if dimm.socket in filled or len(filled) < socket_count)
+
+
+def _supplies(records: list[Record]) -> tuple[Supply, ...]:
+    supplies = []
+    for number, record in enumerate(records, 1):
+        # Desktop boards list a placeholder.
+        if record.get("Status", "").startswith("Present") and (
+            watts := _number(record.get("Max Power Capacity"))
+        ):
+            problem = "was in a critical state at boot" if record["Status"].endswith(", Critical") else ""
+            supplies.append(Supply(f"PS{number}", watts if watts >= 100 else None, problem))
+    return tuple(supplies)

@@ -1,0 +1,295 @@
+"""`nvidia-smi -q` as text or XML, and the messages that nvidia-smi prints when it fails.
+
+Both forms are flattened to one table for each GPU, keyed by `field` and by `section/field`.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+from xml.etree.ElementTree import Element
+
+from auditor.facts import Fact, Gap, unknown
+from auditor.model import driver as model
+from auditor.model import pci
+from auditor.model.claims import Claims
+from auditor.model.driver import Card, Driver, Fault, GpuHealth, GpuState, Remap
+from auditor.model.window import Checkup, Sample
+from auditor.sources import xml_tree
+
+T = TypeVar("T")
+Row = tuple[tuple[str, ...], str]
+XML_START = re.compile(r"<nvidia_smi_log[ >]")
+TEXT_START = re.compile(rf"^[ \t]*(?:=+NVSMI LOG=+|GPU {pci.ADDRESS}[ \t]*$)", re.M)
+_GPU_LINE = re.compile(rf"GPU ({pci.ADDRESS})")
+_NO_HANDLE = re.compile(
+    rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d+: )?({pci.ADDRESS}): *(.*)"
+)
+_MESSAGES = {
+    "Driver/library version mismatch": Fault.MISMATCH,
+    "couldn't communicate with the NVIDIA driver": Fault.NOT_LOADED,
+    "Failed to initialize NVML: Driver Not Loaded": Fault.NOT_LOADED,
+    "Failed to initialize NVML": Fault.UNREACHABLE,
+    "couldn't find libnvidia-ml.so": Fault.UNREACHABLE,
+    "No devices were found": Fault.NONE,
+}
+ERROR = re.compile("|".join([*map(re.escape, _MESSAGES), "Unable to determine the device handle"]))
+_REASONS = {
+    model.POWER_CAP: "sw_power_cap",
+    model.HW_SLOWDOWN: "hw_slowdown",
+    model.SW_THERMAL: "sw_thermal_slowdown",
+    model.HW_THERMAL: "hw_thermal_slowdown",
+    model.POWER_BRAKE: "hw_power_brake_slowdown",
+}
+_FABRIC_STATES = {"n/a": 0, "not supported": 0, "not started": 1, "in progress": 2, "completed": 3}
+_NOT_GIVEN = unknown(Gap.UNSUPPORTED, "nvidia-smi gives no such reading for this GPU.")
+
+
+class Table:
+    def __init__(self, address: str, rows: list[Row]) -> None:
+        self.address, self.rows = address, rows
+        self.fields: dict[str, str] = {}
+        for path, value in rows:
+            name = re.sub("^clocks_(event|throttle)_reason_", "", path[-1])
+            self.fields.setdefault(name, value)
+            self.fields.setdefault("/".join([*path[-2:-1], name]), value)
+
+    def get(self, names: str, convert: Callable[[str], T | None]) -> Fact[T]:
+        """The first of the names, as the text and the XML of various drivers spell it, that has a value."""
+        for name in names.split():
+            fact = Fact(self.fields.get(name), "nvidia-smi", f"{self.address} {name}").map(convert)
+            if fact.maybe is not None:
+                return fact
+        return _NOT_GIVEN
+
+
+def parse_xml(text: str) -> Claims:
+    def rows(element: Element, path: tuple[str, ...]) -> Iterator[Row]:
+        for child in element:
+            if not len(child):
+                yield (*path, child.tag.lower()), (child.text or "").strip()
+            elif child.tag not in ("supported_clocks", "mig_devices", "processes"):
+                yield from rows(child, (*path, child.tag.lower()))
+
+    root, cut_short = xml_tree.parse(text, "nvidia_smi_log")
+    gpus = [(pci.parse_address(gpu.get("id", "")), gpu) for gpu in root.findall("gpu")]
+    tables = [Table(address, list(rows(gpu, ()))) for address, gpu in gpus if address]
+    claims = _claims(Table("", [((child.tag,), child.text or "") for child in root]), tables)
+    claims.cut_short = cut_short
+    return claims
+
+
+def parse_text(text: str) -> Claims:
+    header: list[Row] = []
+    blocks: dict[str, list[Row]] = {}
+    rows, sections = header, list[tuple[int, str]]()
+    lines = text.expandtabs(4).splitlines()
+    flush_left = len({len(line) - len(line.lstrip()) for line in lines if " : " in line}) == 1
+    for line in filter(str.strip, lines):
+        indent, (name, colon, value) = len(line) - len(line.lstrip()), line.partition(":")
+        if (gpu := _GPU_LINE.fullmatch(line.strip())) and (address := pci.parse_address(gpu[1])):
+            rows, sections = [], []
+            blocks[address] = rows  # With -l, the latest log stands.
+            continue
+        name = re.sub(r"[^a-z0-9]+", "_", name.strip().lower())
+        while sections and (sections[-1][0] >= indent or len(sections) > 8) and not (flush_left and colon):
+            sections.pop()
+        if not colon:
+            sections.append((indent, name))
+        elif not any(section in ("mig_device", "processes") for _, section in sections):
+            rows.append(((*(section for _, section in sections), name), value.strip()))
+    claims = _claims(Table("", header), [Table(address, rows) for address, rows in blocks.items()])
+    attached = (claims.driver.attached.maybe or 0) if claims.driver else 0
+    lacks_gpus = 1 < len(blocks) < attached and not ERROR.search(text)  # `-i` picks one GPU, never several.
+    last_gpu = text[text.rfind("Product Name") :]
+    claims.cut_short = not blocks or lacks_gpus or ("Product Name" in text and "Max Clocks" not in last_gpu)
+    return claims
+
+
+def parse_errors(text: str) -> Claims:
+    claims = Claims("nvidia-smi", up=False)
+    for message, fault in _MESSAGES.items():
+        if message in text:
+            claims.driver = Driver(
+                Fact(fault, "nvidia-smi", "message"), Fact(message, "nvidia-smi", "message")
+            )
+            if fault is Fault.NONE:
+                claims.driver.attached = Fact(0, "nvidia-smi", "message")
+            if version := re.search(r"NVML library version: (\S+)", text):
+                claims.driver.version = Fact(version[1], "nvidia-smi", "NVML library version")
+            break
+    for written, reason in _NO_HANDLE.findall(text):
+        fault = (
+            Fault.UNPOWERED
+            if "power" in reason.lower()
+            else Fault.UNREACHABLE
+            if "Permission" in reason
+            else Fault.LOST
+        )
+        claims.cards[pci.parse_address(written) or ""] = Card(
+            fault=Fact(fault, "nvidia-smi", f"{written} handle")
+        )
+    return claims
+
+
+def _claims(header: Table, tables: list[Table]) -> Claims:
+    driver = Driver(
+        version=header.get("kmd_version driver_version", lambda text: text.split()[0]),
+        attached=header.get("attached_gpus", int),
+    )
+    if tables:
+        driver.fault = Fact(Fault.NONE, "nvidia-smi", "-q")
+    cards = {table.address: _card(table) for table in tables}
+    if len(cards) == driver.attached.maybe:
+        for index, (address, card) in enumerate(cards.items()):
+            card.index = Fact(index, "nvidia-smi", f"{address} position")
+    states = {table.address: _state(table) for table in tables}
+    checkup = Checkup(gpus={table.address: _health(table) for table in tables})
+    return Claims(
+        "nvidia-smi",
+        cards=cards,
+        driver=driver,
+        samples=[Sample(gpus=states, simultaneous=False)],
+        checkup=checkup,
+    )
+
+
+def _text(value: str) -> str | None:
+    return None if value in ("", "N/A") or value.startswith("[") or "Unknown Error" in value else value
+
+
+def _in(unit: str) -> Callable[[str], int]:
+    """A number followed by its unit. Insisting on the unit keeps a cut line from reading as a small value."""
+    return lambda text: round(float(text[: text.index(unit)]))
+
+
+def _absolute(text: str) -> int | None:
+    return celsius if (celsius := _in("C")(text)) > 40 else None
+
+
+def _sensor(text: str) -> int | None:
+    return _in("C")(text) or None
+
+
+def _watts(text: str) -> float | None:
+    watts = float(text[: text.index("W")])
+    return watts if 0 <= watts < 1e6 else None
+
+
+def _bytes(text: str) -> int | None:
+    return _in("MiB")(text) << 20 or None
+
+
+def _generation(text: str) -> int | None:
+    return pci.valid_generation(int(text))
+
+
+def _width(text: str) -> int | None:
+    return pci.valid_width(_in("x")(text))
+
+
+def _yes(text: str) -> bool:
+    return {"Yes": True, "Enabled": True, "No": False, "Disabled": False}[text]
+
+
+def _device_id(text: str) -> int | None:
+    return int(text, 16) >> 16 or None if int(text, 16) & 0xFFFF == pci.NVIDIA else None
+
+
+def _power(*fields: str) -> str:
+    return " ".join(
+        f"{section}/{field}" for field in fields for section in ("gpu_power_readings", "power_readings")
+    )
+
+
+def _card(table: Table) -> Card:
+    get = table.get
+    lost = any("GPU is lost" in value for _, value in table.rows)
+    needs_reset = any("GPU requires reset" in value for _, value in table.rows)
+    fault = Fault.LOST if lost else Fault.RESET_REQUIRED if needs_reset else Fault.NONE
+    return Card(
+        name=get("product_name", _text),
+        uuid=get("gpu_uuid uuid", _text),
+        serial=get("serial_number serial", _text),
+        vbios=get("vbios_version", _text),
+        device_id=get("pci/device_id pci_device_id", _device_id),
+        memory=get("fb_memory_usage/total", _bytes),
+        bar1=get("bar1_memory_usage/total", _bytes),
+        max_width=get("link_width/max max_link_width", _width),
+        own_generation=get("device_max max_device_link_gen", _generation),
+        system_generation=get("pcie_generation/max max_link_gen", _generation),
+        max_megahertz=get("max_clocks/sm max_clocks/sm_clock", _in("MHz")),
+        shutdown_celsius=get("gpu_shutdown_temp gpu_temp_max_threshold", _absolute),
+        core_limit=get(
+            "gpu_max_operating_temp gpu_temp_max_gpu_threshold gpu_slowdown_temp gpu_temp_slow_threshold",
+            _absolute,
+        ),
+        memory_limit=get("memory_max_operating_temp gpu_temp_max_mem_threshold", _absolute),
+        fan_count=get("fan_speed", lambda text: 0 if text == "N/A" or "Not Supported" in text else None),
+        default_watts=get(_power("default_power_limit"), _watts),
+        coherent=get("gpu_c2c_mode c2c_mode", _yes),
+        in_guest=get(
+            "virtualization_mode", lambda mode: mode.lower().replace("-", " ") in ("pass through", "vgpu")
+        ),
+        persistent=get("persistence_mode", _yes),
+        partitioned=get("mig_mode/current current_mig", _yes),
+        fault=Fact(fault, "nvidia-smi", table.address),
+    )
+
+
+def _state(table: Table) -> GpuState:
+    get = table.get
+    flags = {bit: table.fields.get(name) for bit, name in _REASONS.items()}
+    active = sum(bit for bit, value in flags.items() if value == "Active")
+    # Drivers before 384 have no thermal flag, so their silence says nothing about heat.
+    told = active & model.THERMAL or flags[model.SW_THERMAL] == "Not Active" or active & model.POWER_BRAKE
+    return GpuState(
+        celsius=get("gpu_current_temp gpu_temp temperature/gpu", _sensor),
+        memory_celsius=get("memory_current_temp memory_temp", _sensor),
+        margin=get("gpu_t_limit_temp gpu_temp_tlimit", _in("C")),
+        reasons=Fact(active, "nvidia-smi", f"{table.address} clocks event reasons") if told else _NOT_GIVEN,
+        performance_state=get("performance_state", lambda text: int(text.removeprefix("P"))),
+        utilisation=get("utilization/gpu gpu_util", _in("%")),
+        megahertz=get("clocks/sm clocks/sm_clock", _in("MHz")),
+        watts=get(
+            _power("power_draw", "average_power_draw", "instantaneous_power_draw", "instant_power_draw"),
+            _watts,
+        ),
+        fan_percents=get("fan_speed", lambda text: (_in("%")(text),)),
+        width=get("link_width/current current_link_width", _width),
+        generation=get("pcie_generation/current current_link_gen", _generation),
+    )
+
+
+def _health(table: Table) -> GpuHealth:
+    get = table.get
+
+    def errors(old_section: str, word: str) -> Fact[int]:
+        counts = [
+            int(value)
+            for path, value in table.rows
+            if "volatile" in path and re.fullmatch("[0-9]{1,20}", value)
+            if path[-2:] == (old_section, "total") or word in path[-1].split("_")
+        ]
+        return Fact(sum(counts), "nvidia-smi", f"{table.address} volatile {word}") if counts else _NOT_GIVEN
+
+    def remap(pending: str) -> Remap:
+        correctable = get("remapped_rows/correctable_error remapped_row_corr", int).maybe or 0
+        uncorrectable = get("remapped_rows/uncorrectable_error remapped_row_unc", int).maybe or 0
+        failed = get("remapping_failure_occurred remapped_row_failure", _yes).maybe or False
+        return Remap(correctable, uncorrectable, _yes(pending), failed)
+
+    status = table.fields.get("fabric/status", "").lower()
+    return GpuHealth(
+        replays=get("replays_since_reset replay_counter", int),
+        corrected_errors=errors("single_bit", "correctable"),
+        uncorrected_errors=errors("double_bit", "uncorrectable"),
+        remap=get("remapped_rows/pending remapped_row_pending", remap),
+        retirement_pending=get(
+            "pending_page_blacklist pending_blacklist pending_retirement retired_pages/pending", _yes
+        ),
+        fabric_state=get(
+            "fabric/state", lambda state: 0 if "supported" in status else _FABRIC_STATES[state.lower()]
+        ),
+        fabric_error=get("fabric/status", lambda text: "" if text in ("Success", "N/A") else text),
+        limit_watts=get(_power("enforced_power_limit", "current_power_limit", "power_limit"), _watts),
+    )

@@ -1,0 +1,41 @@
+"""`nvidia-smi nvlink --status` and `--errorcounters`.
+
+GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-...)
+         Link 0: 25 GB/s
+         Link 1: <inactive>
+"""
+
+import re
+
+from auditor.facts import Fact
+from auditor.model.claims import Claims
+from auditor.model.driver import Card, GpuHealth
+from auditor.model.window import Checkup
+
+_GPU = re.compile(r"^[ \t]*GPU ([0-9]{1,4}): (.{1,100}) \(UUID: ([^)\s]{1,80})\)", re.M)
+START = re.compile(
+    _GPU.pattern + r"\s{1,200}(?:Link \d|NVML: Unable to retrieve NV[lL]ink|Device does not have)", re.M
+)
+_STATE = re.compile(r"Link ([0-9]{1,3}): +(<inactive>|[\d.]{1,10} GB/s|Sleep)")
+_COUNTER = re.compile(r"Link [0-9]{1,3}: +(Replay|Recovery|CRC) Errors: ([0-9]{1,20})")
+
+
+def parse(text: str) -> Claims:
+    """The cards are keyed `GPU0`, `GPU1` and so on: this output has no addresses."""
+    claims = Claims("nvidia-smi", checkup=(checkup := Checkup()))
+    _, *pieces = _GPU.split(text)
+    for index, name, uuid, body in zip(*[iter(pieces)] * 4, strict=True):
+        key = f"GPU{int(index)}"
+        claims.cards[key] = Card(*(Fact(value, "nvidia-smi", key) for value in (int(index), name, uuid)))  # type: ignore[arg-type]
+        health = checkup.gpus.setdefault(key, GpuHealth())
+        links = {int(link): state != "<inactive>" for link, state in _STATE.findall(body)}
+        if links or "all links are inActive" in body or "Device does not have" in body:
+            health.nvlinks = Fact(links, "nvidia-smi", f"{key} nvlink --status")
+        if counters := _COUNTER.findall(body):
+            total = sum(int(count) for _, count in counters)
+            health.nvlink_errors = Fact(total, "nvidia-smi", f"{key} nvlink --errorcounters")
+    # An inactive link is still listed, so a last GPU with fewer lines than the one before was cut.
+    *_, before, last = [None, None, *checkup.gpus.values()]
+    if before and last and 0 < len(last.nvlinks.maybe or ()) < len(before.nvlinks.maybe or ()):
+        last.nvlinks, claims.cut_short = GpuHealth().nvlinks, True
+    return claims

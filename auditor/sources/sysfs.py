@@ -1,0 +1,219 @@
+"""PCI devices under /sys/bus/pci."""
+
+from collections.abc import Container
+
+from auditor.facts import Fact, Gap, first, unknown
+from auditor.model import inventory, pci
+from auditor.model.claims import ALL_KINDS, Claims, Kind, merge
+from auditor.model.host import parse_mask, parse_ranges
+from auditor.model.machine import Machine
+from auditor.model.pci import Bars, Function
+from auditor.model.quirks import Trait, has
+from auditor.model.tree import PciTree
+from auditor.model.window import ErrorCounts, LinkState
+from auditor.recording import Reader
+from auditor.sources import config_space, network
+
+DEVICES = "sys/bus/pci/devices"
+ASLEEP = unknown(
+    Gap.ASLEEP, "The device is asleep, and reading it would wake it.", "Audit while it is in use."
+)
+_MEMORY_RESOURCE, _UNSET_RESOURCE = 0x200, 0x20000000
+_CONNECTX7 = 0x1021
+
+
+def survey(reader: Reader) -> Claims:
+    listing = reader.listing(DEVICES)
+    addresses = dict.fromkeys(name for name in listing.maybe or () if pci.parse_address(name) == name)
+    tree = PciTree({address: _identify(reader, address, addresses) for address in addresses})
+    functions = dict(tree.functions)
+    ends = [function for function in functions.values() if _is_of_interest(reader, function)]
+    bridges = {bridge.address: bridge for function in ends for bridge in tree.above(function)}
+    slots = _slots(reader) if ends else {}
+    lacks_nvswitch = not any(map(inventory.is_nvswitch, functions.values()))
+    for function in ends:
+        _describe_endpoint(reader, function, lacks_nvswitch)
+    for function in (*ends, *bridges.values()):
+        if slot := slots.get(function.card) or slots.get(function.bus):
+            function.slot = Fact(slot, "sysfs", f"{function.address} slot")
+        functions[function.address] = _with_link(reader, function)
+    # A bug report quotes a few files of a few devices, and never their class.
+    whole = any(function.class_code.known for function in functions.values())
+    return Claims("sysfs", functions=functions, complete=ALL_KINDS if whole else frozenset(), up=whole)
+
+
+def _identify(reader: Reader, address: str, listed: Container[str]) -> Function:
+    base = f"{DEVICES}/{address}"
+    return Function(
+        address,
+        parent=reader.link(base).map(lambda target: _parent_in_path(target, listed)),
+        vendor=reader.number(f"{base}/vendor", 16),
+        device=reader.number(f"{base}/device", 16),
+        class_code=reader.number(f"{base}/class", 16).map(lambda code: code >> 8),
+    )
+
+
+def _parent_in_path(target: str, listed: Container[str]) -> str:
+    """`.../pci0000:15/0000:15:01.0/0000:16:00.0`. Under VMD a second `pci...` root is nested in a device."""
+    above = target.rstrip("/").split("/")[-2::-1]
+    return next((name for name in above if name in listed), "")
+
+
+def _is_of_interest(reader: Reader, function: Function) -> bool:
+    class_code = function.class_code.maybe
+    if class_code not in (*pci.GPU_CLASSES, *pci.NETWORK_CLASSES, pci.NVME, None):
+        return has(function, Trait.ACCELERATOR)
+    parent_function = reader.link(f"{DEVICES}/{function.address}/physfn")
+    function.virtual = parent_function.map(lambda _: True)
+    return not parent_function.known
+
+
+def _describe_endpoint(reader: Reader, function: Function, may_manage_nvswitch: bool) -> None:
+    base, class_code = f"{DEVICES}/{function.address}", function.class_code.maybe
+    function.numa_node = reader.number(f"{base}/numa_node")
+    function.local_cpus = reader.text(f"{base}/local_cpulist").map(parse_ranges)
+    if not function.local_cpus.known:
+        function.local_cpus = reader.text(f"{base}/local_cpus").map(parse_mask)
+    function.driver = driver_of(reader, function.address)
+    if class_code in pci.NETWORK_CLASSES:
+        function.ports = network.ports(reader, base)
+        # Reading VPD is slow, and only boards that hide their NVSwitches have these functions.
+        if may_manage_nvswitch and function.device.maybe == _CONNECTX7 and function.address.endswith(".0"):
+            function.manages_nvswitch = reader.binary(f"{base}/vpd").map(lambda vpd: b"SMDL=SW_MNG" in vpd)
+    elif class_code == pci.NVME:
+        function.drive_name = reader.listing(f"{base}/nvme").map(lambda names: names[0])
+        if name := function.drive_name.maybe:
+            function.drive_model = reader.text(f"{base}/nvme/{name}/model")
+            function.serial = reader.text(f"{base}/nvme/{name}/serial")
+    else:
+        function.bars = reader.text(f"{base}/resource").map(lambda text: _bars(text, function))
+        function.iommu_domain = reader.text(f"{base}/iommu_group/type")
+        function.iommu_grouped = reader.listing(base).map(lambda names: "iommu_group" in names)
+        function.may_sleep = reader.text(f"{base}/power/control").map(
+            lambda control: control == "auto" and _platform_lets_it_sleep(reader, function)
+        )
+
+
+def _platform_lets_it_sleep(reader: Reader, gpu: Function) -> bool:
+    """Runtime power management is on by default for many GPUs that can never use it."""
+    if reader.number(f"{DEVICES}/{gpu.address}/power/runtime_suspended_time").maybe:
+        return True
+    port = gpu.parent.maybe
+    return bool(port) and reader.listing(f"{DEVICES}/{port}/firmware_node/power_resources_D3hot").known
+
+
+def driver_of(reader: Reader, address: str) -> Fact[str]:
+    driver = reader.link(f"{DEVICES}/{address}/driver").map(
+        lambda target: target.rstrip("/").rpartition("/")[2]
+    )
+    return Fact("", "sysfs", f"{address} driver") if driver.gap is Gap.ABSENT else driver
+
+
+def is_asleep(reader: Reader, address: str) -> Fact[bool]:
+    status = reader.text(f"{DEVICES}/{address}/power/runtime_status").map(lambda text: text == "suspended")
+    if status.known:
+        return status
+    return reader.text(f"{DEVICES}/{address}/power_state").map(lambda state: state.startswith("D3"))
+
+
+def _with_link(reader: Reader, function: Function) -> Function:
+    base = f"{DEVICES}/{function.address}"
+    function.asleep = is_asleep(reader, function.address)
+    subsystem_device = reader.number(f"{base}/subsystem_device", 16).maybe or 0
+    function.subsystem = reader.number(f"{base}/subsystem_vendor", 16).map(lambda v: (v, subsystem_device))
+    if function.asleep.maybe:
+        function.max_width = function.max_generation = function.acs_control = function.responds = ASLEEP
+        return function
+    function.max_width = reader.number(f"{base}/max_link_width").map(pci.valid_width)
+    function.max_generation = reader.text(f"{base}/max_link_speed").map(_generation)
+    if function.class_code.maybe in (*pci.NETWORK_CLASSES, pci.NVME) and function.max_width.known:
+        return function
+    space = reader.binary(f"{base}/config")
+    if space.maybe is None:
+        function.acs_control = space  # type: ignore[assignment]
+        return function
+    return merge(function, config_space.decode(function.address, space.maybe, "sysfs").function)
+
+
+def _generation(speed: str) -> int | None:
+    return pci.generation_at(float(speed.split()[0]))
+
+
+def _bars(resources: str, gpu: Function) -> Bars | None:
+    rows = [[int(number, 16) for number in line.split()] for line in resources.splitlines()[:6]]
+    memory = [(start, end, flags) for start, end, flags in rows if flags & _MEMORY_RESOURCE]
+    sizes = [end - start + 1 for start, end, flags in memory if start and not flags & _UNSET_RESOURCE]
+    # The kernel blanks a BAR that it cannot place. Beside the frame buffer, NVIDIA's are 64 MB at most.
+    blanked = gpu.vendor.maybe == pci.NVIDIA and max(sizes, default=0) <= 64 << 20
+    return Bars(max(sizes, default=0), len(sizes) < len(memory) or blanked) if rows else None
+
+
+def _slots(reader: Reader) -> dict[str, str]:
+    names = reader.listing("sys/bus/pci/slots").maybe or ()
+    return {reader.text(f"sys/bus/pci/slots/{name}/address").maybe or "": name for name in names}
+
+
+def sleepers(reader: Reader, machine: Machine) -> set[str]:
+    return {
+        part.subject
+        for part in machine.parts
+        if part.on_bus
+        and (part.kind is Kind.GPU or part.function.asleep.maybe)
+        and is_asleep(reader, part.subject).maybe
+    }
+
+
+def link_states(reader: Reader, machine: Machine, asleep: set[str]) -> dict[str, LinkState]:
+    states = {}
+    for link in machine.links:
+        if asleep and asleep.issuperset(link.affects):
+            states[link.subject] = LinkState(ASLEEP, ASLEEP)
+        elif not link.invented:
+            states[link.subject] = _link_state(reader, link.subject)
+    return states
+
+
+def _link_state(reader: Reader, address: str) -> LinkState:
+    lanes = reader.number(f"{DEVICES}/{address}/current_link_width")
+    if lanes.gap is Gap.ABSENT:  # Kernels before 4.13.
+        return config_space.decode(
+            address, reader.binary(f"{DEVICES}/{address}/config").maybe or b"", "sysfs"
+        ).link
+    generation = reader.text(f"{DEVICES}/{address}/current_link_speed").map(_generation)
+    # A vanished device reads as all ones, which decodes to x63.
+    return LinkState(lanes.map(pci.valid_width), generation, all_ones=lanes.maybe == 63)
+
+
+def error_counts(reader: Reader, machine: Machine) -> dict[str, ErrorCounts]:
+    counts = {}
+    for link in machine.links:
+        for end in filter(None, (link.device, link.port)):
+            base = f"{DEVICES}/{end.address}/aer"
+            correctable = reader.text(f"{base}_dev_correctable").map(_total)
+            if correctable.gap is Gap.ABSENT:
+                correctable = unknown(
+                    Gap.UNSUPPORTED,
+                    "The kernel keeps no AER counters for these links.",
+                    "Enable AER in the BIOS.",
+                )
+                counts[end.address] = ErrorCounts(correctable, correctable)
+                continue
+            counts[end.address] = count = ErrorCounts(
+                correctable,
+                _sum(*(reader.text(f"{base}_dev_{kind}").map(_total) for kind in ("nonfatal", "fatal"))),
+            )
+            if machine.tree.role(end) is pci.Role.ROOT:
+                below = f"{base}_rootport_total_err"
+                count.correctable_below = reader.number(f"{below}_cor")
+                count.uncorrectable_below = _sum(
+                    reader.number(f"{below}_nonfatal"), reader.number(f"{below}_fatal")
+                )
+    return counts
+
+
+def _total(counters: str) -> int:
+    return int(counters[counters.index("TOTAL_ERR") :].split()[1])
+
+
+def _sum(a: Fact[int], b: Fact[int]) -> Fact[int]:
+    return first(a, b).map(lambda _: (a.maybe or 0) + (b.maybe or 0))

@@ -1,0 +1,75 @@
+"""Reading and writing the files that users keep."""
+
+import os
+import stat
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from auditor.errors import InputError
+
+T = TypeVar("T")
+MAX_TOML_BYTES = 1 << 20
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Leave the old content or the new, never a part of either."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # Renaming over /dev/stdout or a pipe would destroy it.
+        else:
+            _replace(Path(os.path.realpath(path)), data, durable)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(path: Path, data: bytes, durable: bool) -> None:
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "wb") as file:
+            if path.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+            file.write(data)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    except BaseException:
+        scratch.unlink(missing_ok=True)
+        raise
+
+
+def discard_scratch_of(path: Path) -> None:
+    """Remove what a writer that was killed in mid-write left beside its target."""
+    for scratch in path.parent.glob(".*.tmp"):
+        if scratch.name.startswith(f".{path.name}."):
+            scratch.unlink(missing_ok=True)
+
+
+def as_text(data: bytes, name: str) -> str:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError(f"{name} is saved as UTF-16; save it as UTF-8")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def read_toml(path: Path, shape: type[T]) -> T:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_TOML_BYTES:
+        raise InputError(f"{path} is over the limit of 1 MiB for a TOML file")
+    return parse_toml(as_text(data, str(path)), str(path), shape)
+
+
+def parse_toml(text: str, name: str, shape: type[T]) -> T:
+    # Text copied from a web page brings its code fence and no-break spaces. Line numbers stay true.
+    lines = [
+        "" if line.lstrip().startswith("```") else line for line in text.replace("\xa0", " ").splitlines()
+    ]
+    try:
+        return msgspec.toml.decode("\n".join(lines), type=shape, strict=False)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InputError(f"{name}: {str(error).replace('`$.', '`')}") from error
