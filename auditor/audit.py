@@ -1,0 +1,77 @@
+"""From evidence to a report."""
+
+import datetime
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from auditor import assemble, describe
+from auditor.checks import CHECKS
+from auditor.checks.base import Case, Check, weight
+from auditor.model import layout
+from auditor.model.driver import Fault
+from auditor.model.layout import Layout
+from auditor.policy import Policy
+from auditor.recording import Recording
+from auditor.report import SCHEMA, Report, Result, status_of
+
+_ORDER = {check_id: position for position, check_id in enumerate(CHECKS)}
+
+
+class Audit(Struct):
+    case: Case
+    report: Report
+
+
+def audit(recording: Recording, policy: Policy | None = None, baseline: Layout | None = None) -> Audit:
+    policy = policy or Policy()
+    case = Case(*assemble.replay(recording), policy.thresholds, baseline)
+    results = run_checks(CHECKS.values(), case, policy)
+    return Audit(
+        case, report_on(case, results, layout.project(case.machine, case.window), recording.header.time)
+    )
+
+
+def run_checks(checks: Iterable[Check], case: Case, policy: Policy) -> list[Result]:
+    results = [result for check in checks if check.id not in policy.disabled for result in check.run(case)]
+    if policy.severities or policy.waivers:
+        today = datetime.date.today()
+        for result in results:
+            policy.apply(result, case.machine, today)
+    return results
+
+
+def report_on(case: Case, results: list[Result], shape: Layout, time: float | None) -> Report:
+    machine = case.machine
+    links = {link.subject: describe.link_row(link, case) for link in machine.links}
+    gpus = describe.gpu_rows(case, links)
+    lost = {result.subject for result in results if result.check == "gpu-lost" and result.verdict == "fail"}
+    for row in gpus:
+        row.lost = row.address in lost
+    return Report(
+        SCHEMA,
+        status_of(results, bool(gpus)),
+        gpus,
+        sorted(results, key=lambda result: (-weight(result), _ORDER[result.check])),
+        machine.host.name.maybe,
+        time,
+        describe.summary(machine),
+        describe.notes(machine),
+        _sources(case),
+        list(links.values()),
+        {
+            sensor.name: sensor.rpm
+            for sensor in case.window.checkup.sensors.maybe or ()
+            if sensor.rpm is not None
+        },
+        describe.load_rows(case),
+        shape,
+        layout.fingerprint(shape),
+    )
+
+
+def _sources(case: Case) -> dict[str, bool]:
+    """The driver can fail after the survey that found it up."""
+    faults = {state.fault.maybe for state in case.window.samples[-1].gpus.values()}
+    down = case.window.paused or Fault.HUNG in faults or Fault.CRASHED in faults
+    return {source: up and not (down and source == "nvml") for source, up in case.machine.sources.items()}

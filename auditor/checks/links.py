@@ -1,0 +1,334 @@
+"""Whether each hop between the CPU and a GPU, data NIC or drive carries what it should."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from auditor import wording
+from auditor.checks.base import (
+    CRITICAL,
+    INFO,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    data_links,
+    failed,
+    gpus,
+    passed,
+    undecided,
+    whole,
+)
+from auditor.facts import Fact, Missing, attempt, first
+from auditor.model import linkstate, pci
+from auditor.model.claims import Kind
+from auditor.model.driver import LoadResult
+from auditor.model.machine import Machine
+from auditor.model.parts import INVENTED, Link, Part
+
+
+def _cost(link: Link, got: tuple[int | None, int | None], could: tuple[int | None, int | None]) -> str:
+    verb = "gets" if len(link.serves) == 1 else "share"
+    if not (got[0] and got[1] and could[0] and could[1]):
+        return ""
+    return (
+        f" {link.served} {verb} {pci.bandwidth(got[0], got[1]):.1f} of "
+        f"{pci.bandwidth(could[0], could[1]):.1f} GB/s."
+    )
+
+
+def _reseat(link: Link) -> str:
+    if link.owner:
+        return f"Reseat {link.owner.where} and its riser or cable."
+    port = f"port {link.port.address}" if link.port else "the port above"
+    return f"Reseat the riser or cable between {port} and the switch."
+
+
+def _drives_only(link: Link) -> bool:
+    return all(part.kind is Kind.DRIVE for part in link.serves)
+
+
+@check("pcie-width", CRITICAL, each=data_links, pace="sample")
+def link_width(link: Link, case: Case) -> Verdict:
+    """A link on the path to a GPU, data NIC or drive runs on fewer lanes than both its ends support. It is a
+    warning for a drive, for an idle GPU's own link, and where only the card's end is known.
+
+    Cost: everything below the link loses host bandwidth: half of it at x8 of x16.
+    Remedy: reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
+    Benign when: the board wires fewer lanes than its port advertises, or a cloud sells x8.
+    """
+    now = linkstate.running(link, case.window.samples)
+    width, expected = now.width.value, linkstate.expected_width(link, now)
+    one_end = not expected.known and link.owner is not None and not _drives_only(link)
+    possible = (link.device_width if one_end else expected).value
+    if width >= possible:
+        return passed(f"Runs at x{width}.")
+    top_generation = linkstate.expected_generation(link, now).maybe
+    generation = top_generation or link.device_generation.maybe
+    idle = link.gpu is not None and (
+        now.awake is False or (now.awake is None and now.generation.maybe != top_generation)
+    )
+    severity = WARNING if one_end or idle or _drives_only(link) else CRITICAL
+    support, remedy = f"both ends support x{possible}", _reseat(link)
+    if link.in_guest:
+        support, remedy = (
+            f"the GPU supports x{possible}",
+            "Ask the provider how many lanes this instance type has.",
+        )
+        severity = INFO if width >= 8 else WARNING
+    elif one_end:
+        support = f"the card supports x{possible}, and its slot is unseen"
+        remedy += " If the slot is narrower than the card, move the card."
+    elif idle:
+        remedy += " The GPU is idle, which can narrow a link: confirm with `--load 30` first."
+    message = (
+        f"{link.name} runs at x{width}; {support}.{_cost(link, (generation, width), (generation, possible))}"
+    )
+    return failed(message, remedy, now.width, link.device_width, link.port_width, severity=severity)
+
+
+@check("pcie-speed", CRITICAL, each=data_links, pace="sample")
+def link_speed(link: Link, case: Case) -> Verdict:
+    """Such a link runs below the generation that both its ends support. A GPU's own link is judged only while
+    the GPU is awake, or by its last reading when it was. It is a warning for a drive.
+
+    Cost: each generation lost halves the bandwidth.
+    Remedy: set the slot's speed to Auto in the BIOS, and reseat the card, riser or cable.
+    Benign when: the speed is capped on purpose, for a riser or cable that is not rated for more.
+    """
+    now = linkstate.running(link, case.window.samples)
+    working = linkstate.working_generation(link, now, case.window)
+    generation, possible = working.value, linkstate.expected_generation(link, now).value
+    when = " when last awake" if working.source == "history" else ""
+    if generation >= possible:
+        return passed(f"Runs at Gen{generation}{when}.")
+    width, remedy = now.width.maybe, f"Set the slot's speed to Auto in the BIOS. {_reseat(link)}"
+    message = (
+        f"{link.name} {'ran' if when else 'runs'} at Gen{generation}{when}; both ends support Gen{possible}."
+    )
+    message += _cost(link, (generation, width), (possible, width))
+    evidence: list[Fact[object]] = [working, link.device_generation, link.port_generation]
+    for end in filter(None, (link.port, link.device)):
+        if end.speed_frozen.maybe:
+            message += f" Autonomous speed changes are disabled on {end.address}."
+            remedy = (
+                f"Find what sets bit 5 of Link Control 2 on {end.address}, such as a udev rule, "
+                "and remove it."
+            )
+            evidence.append(end.speed_frozen)
+    if link.port and (link.port.target_generation.maybe or possible) < possible:
+        message += f" The port's target speed is Gen{link.port.target_generation.value}."
+        evidence.append(link.port.target_generation)
+    return failed(message, remedy, *evidence, severity=WARNING if _drives_only(link) else CRITICAL)
+
+
+class _Capacity(NamedTuple):
+    generation: int
+    width: int
+
+    @property
+    def bandwidth(self) -> float:
+        return pci.bandwidth(*self)
+
+    def __str__(self) -> str:
+        return wording.link(*self)
+
+
+def _capacity(link: Link, case: Case) -> _Capacity:
+    now = linkstate.running(link, case.window.samples)
+    return _Capacity(
+        linkstate.expected_generation(link, now).value, linkstate.expected_width(link, now).value
+    )
+
+
+def _demand(part: Part) -> _Capacity:
+    return _Capacity(part.links[0].device_generation.value, part.links[0].device_width.value)
+
+
+@check("pcie-slot-limit", WARNING, each=whole, pace="survey", design=True)
+def slot_limit(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """The path can never carry what the GPU or data NIC can: a narrow slot, riser or chipset uplink, or a
+    platform two generations older. One generation is info.
+
+    Cost: loading data and exchanging gradients take longer, by the ratio of the two bandwidths.
+    Remedy: move the card to a full-width slot that is wired to the CPU.
+    Benign when: the board has no better slot, or the work moves little data.
+    """
+    limited: dict[Link, list[Part]] = {}
+    for part in (*machine.gpus, *machine.nics):
+        if part.coherent:
+            continue
+        subject = part.links[0].subject if part.links else part.subject
+        try:
+            if link := _limiting_link(part, case):
+                limited.setdefault(link, []).append(part)
+            else:
+                yield passed(f"The path carries the card's {_demand(part)}.").on(subject, [part])
+        except Missing as missing:
+            yield undecided(missing.fact.why, missing.fact.how).on(subject, [part])
+    for link, parts in limited.items():
+        capacity, demand = _capacity(link, case), max(map(_demand, parts), key=lambda each: each.bandwidth)
+        narrow = capacity.width < demand.width
+        names = wording.listed(part.label for part in parts)
+        message = (
+            f"{link.name} can carry only {capacity} ({capacity.bandwidth:.1f} GB/s); "
+            f"{names} could use {demand} ({demand.bandwidth:.1f} GB/s)."
+        )
+        remedy = (
+            f"Move {names} to an x{demand.width} slot that is wired to the CPU, "
+            "and check lane sharing in the BIOS."
+        )
+        if link.is_chipset_uplink and (others := [part.label for part in link.serves if part not in parts]):
+            message += f" It also serves {wording.listed(others)}."
+        if not narrow:
+            remedy = (
+                "Check that the BIOS does not cap the slot's speed; "
+                f"else it takes a Gen{demand.generation} platform."
+            )
+        severity = WARNING if narrow or demand.generation - capacity.generation >= 2 else INFO
+        evidence = link.port_width, link.port_generation, link.device_width, link.device_generation
+        yield failed(message, remedy, *evidence, severity=severity).on(link.subject, parts)
+
+
+def _limiting_link(part: Part, case: Case) -> Link | None:
+    """The narrowest hop, and the highest of equals, so that parts behind one uplink make one finding."""
+    if not part.links:
+        raise Missing(pci.NO_LINK)
+    hops = [link for link in reversed(part.links) if not link.virtual]
+    read = {link: capacity for link in hops if (capacity := attempt(_capacity, link, case))}
+    narrowest = min(read, key=lambda link: round(read[link].bandwidth), default=None)
+    if narrowest and read[narrowest].bandwidth < 0.95 * _demand(part).bandwidth:
+        return narrowest
+    for link in hops:
+        _capacity(link, case)
+    case.machine.tree.top(part.function)
+    return None
+
+
+def _shared_uplinks(machine: Machine) -> list[Link]:
+    return [
+        link
+        for link in machine.links
+        if not link.virtual and sum(part.kind is Kind.GPU for part in link.serves) > 1
+    ]
+
+
+@check("pcie-oversubscription", INFO, each=whole, pace="survey", design=True)
+def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """More than two GPUs' worth of lanes share one uplink.
+
+    Cost: when all the GPUs load data at once, each gets only its share of the uplink.
+    Remedy: spread the GPUs over more root ports, or use the server's dual-root mode.
+    Benign when: the GPUs talk mostly to each other, which a single root makes faster.
+    """
+    for link in _shared_uplinks(machine):
+        try:
+            yield _judge_uplink(link, case).on(link.subject, link.serves)
+        except Missing as missing:
+            yield undecided(missing.fact.why, missing.fact.how).on(link.subject, link.serves)
+    if len(machine.gpus) > 1 and not _shared_uplinks(machine):
+        machine.require_all(Kind.GPU)
+        for gpu in machine.gpus:
+            machine.tree.top(gpu.function)
+        yield (
+            undecided(INVENTED.why, INVENTED.how) if machine.is_guest else passed("No GPUs share an uplink.")
+        )
+
+
+def _judge_uplink(link: Link, case: Case) -> Verdict:
+    below = [part for part in link.serves if part.kind is Kind.GPU]
+    lanes = first(
+        linkstate.expected_width(link, linkstate.running(link, case.window.samples)), link.device_width
+    )
+    if lanes.known or link.invented or not link.device.bandwidth.known:
+        worth = sum(gpu.links[0].device_width.value for gpu in below) / lanes.value
+        uplink = f"x{lanes.value}"
+    else:
+        worth = min(
+            sum(gpu.function.bandwidth.value for gpu in below) / link.device.bandwidth.value, len(below)
+        )
+        uplink = f"{link.device.bandwidth.value:.1f} GB/s"
+    if round(worth, 1) <= case.limits.max_gpus_per_uplink:
+        return passed(f"{len(below)} GPUs share its {uplink}.")
+    names = wording.listed(gpu.label for gpu in below)
+    return failed(
+        f"{names} share {link.name} ({uplink}). Loading together, each gets {1 / worth:.0%} of its own link.",
+        "Spread the GPUs over more root ports, if the server has a mode for it.",
+        lanes,
+        link.device.bandwidth,
+    )
+
+
+@check("pcie-switch-depth", WARNING, each=gpus, pace="survey", design=True)
+def switch_depth(gpu: Part, case: Case) -> Verdict | None:
+    """More than two switch layers lie above a GPU. It is info on an NVSwitch baseboard, whose layers are
+    fixed. Bridges inside a GPU, a NIC or a chipset, and Broadcom's virtual levels, are no layer.
+
+    Cost: each layer adds latency, and another uplink to share.
+    Remedy: move the GPU to a slot nearer the CPU.
+    Benign when: the GPUs sit in an expansion chassis, by design.
+    """
+    if gpu.coherent:
+        return None
+    machine, allowed = case.machine, case.limits.max_switch_layers
+    layers = [
+        switch for switch in reversed(machine.tree.switches(gpu.function)) if machine.tree.is_chip(switch)
+    ]
+    if len(layers) <= allowed:
+        machine.tree.top(gpu.function)
+        return passed(f"{wording.count(len(layers), 'switch layer')} above it.")
+    culprit = layers[allowed]
+    below = [
+        other for other in machine.gpus if any(s is culprit for s in machine.tree.switches(other.function))
+    ]
+    return failed(
+        f"{len(layers)} switch layers lie above {wording.listed(each.where for each in below)}: "
+        f"{' > '.join(switch.address for switch in layers)}.",
+        "The baseboard's layers are fixed."
+        if machine.has_nvswitch
+        else "Move the GPUs to slots nearer the CPU.",
+        *(switch.parent for switch in layers),
+        severity=INFO if machine.has_nvswitch else WARNING,
+    ).on(culprit.address, below)
+
+
+def predicted(gpu: Part, case: Case, loaded_with: list[Part]) -> float | None:
+    """The GB/s that a GPU's path should give it while those GPUs copy too."""
+    shares = [
+        pci.bandwidth(*hop) / max(sum(part in loaded_with for part in link.serves), 1)
+        for link in gpu.links
+        if not link.virtual and (hop := linkstate.carrying(link, case.window))
+    ]
+    return min(shares, default=None)
+
+
+def copying_together(case: Case) -> list[Part]:
+    return [gpu for gpu in case.machine.gpus if case.window.loads.get(gpu.subject, LoadResult()).together]
+
+
+@check("gpu-bandwidth", WARNING, each=gpus, pace="survey")
+def bandwidth(gpu: Part, case: Case) -> Verdict | None:
+    """With `--load`: a pinned-memory copy to or from one GPU gets under 60% of what its path should carry.
+    Copies by all GPUs together are shown and not judged, since host memory then limits them too.
+
+    Cost: batches reach the GPU late, though every link looks normal.
+    Remedy: look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
+    Benign when: something else was using the host's memory during the test.
+    """
+    load = case.window.loads.get(gpu.subject)
+    if load is None or gpu.coherent:
+        return None
+    if load.alone is None:
+        return undecided(
+            f"The GPU was not measured: {load.skipped or load.stopped}.",
+            "Run `--load` again once that is past.",
+        )
+    if (expected := predicted(gpu, case, [])) is None:
+        raise Missing(pci.NO_LINK)
+    speeds = f"{load.alone.to_gpu:.1f} GB/s in and {load.alone.from_gpu:.1f} GB/s out"
+    if min(load.alone.to_gpu, load.alone.from_gpu) >= case.limits.bandwidth_share * expected:
+        return passed(f"Copies {speeds}, of {expected:.1f} GB/s.")
+    return failed(
+        f"{gpu.where} copies {speeds}; its path should carry {expected:.1f} GB/s.",
+        "Look for link errors, a translating IOMMU, or empty memory channels on its socket.",
+        Fact(speeds, "load", f"{gpu.subject} copies"),
+    )

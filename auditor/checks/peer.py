@@ -1,0 +1,176 @@
+"""What peer-to-peer traffic needs: no ACS redirection, no IOMMU translation, and mapped BARs."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import (
+    CRITICAL,
+    INFO,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    failed,
+    gpu_server,
+    gpus,
+    passed,
+    undecided,
+)
+from auditor.facts import Fact, first
+from auditor.model.driver import Fault
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.pci import Role
+from auditor.model.quirks import Trait, has
+
+_REDIRECT_BITS = 0x4 | 0x8
+
+
+def _peer_ports(machine: Machine) -> dict[str, list[Part]]:
+    """The switch ports by which peer traffic of GPUs and NICs enters, and the parts behind each."""
+    below: dict[str, list[Part]] = {}
+    parts = [*machine.gpus, *machine.nics]
+    for part in parts:
+        for switch in machine.tree.switches(part.function):
+            below.setdefault(switch.address, []).append(part)
+    ports: dict[str, list[Part]] = {}
+    for part in parts:
+        above = machine.tree.above(part.function)
+        peers = [
+            peer for switch in machine.tree.switches(part.function)[-1:] for peer in below[switch.address]
+        ]
+        for peer in peers:
+            if peer is part or not (peer in machine.gpus or part in machine.gpus):
+                continue
+            shared = {port.address for port in machine.tree.above(peer.function)}
+            for port in above:
+                entered = machine.tree.role(port) is Role.DOWNSTREAM and port.address not in shared
+                if (
+                    entered
+                    and not has(port, Trait.INSIDE_GPU)
+                    and part not in ports.setdefault(port.address, [])
+                ):
+                    ports[port.address].append(part)
+    return ports
+
+
+@check("pcie-acs", WARNING, each=gpu_server, pace="survey", design=True)
+def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """ACS redirects peer traffic at a switch port between GPUs, or between a GPU and its NIC. It is info in a
+    guest, with vfio, or with `pci=config_acs`. Reading it takes root.
+
+    Cost: peer traffic detours through the CPU, which slows NCCL or hangs it.
+    Remedy: turn ACS off in the BIOS, or clear it on the ports named, at every boot.
+    Benign when: devices are passed through to guests, whose isolation rests on it.
+    """
+    isolates = any(part.passed_through for part in machine.parts) or "config_acs" in (
+        machine.host.command_line.maybe or ""
+    )
+    for address, parts in _peer_ports(machine).items():
+        control = machine.tree.functions[address].acs_control
+        if not control.known:
+            verdict = undecided(control.why, control.how)
+        elif not control.value & _REDIRECT_BITS:
+            verdict = passed("It lets peer traffic through.")
+        else:
+            fix = f"Turn ACS off in the BIOS, or run `setpci -s {address} ECAP_ACS+6.w=0000` at every boot."
+            verdict = failed(
+                f"Switch port {address} sends peer traffic of "
+                f"{wording.listed(part.label for part in parts)} through "
+                f"the CPU (ACS control {control.value:#06x}), which slows NCCL or hangs it.",
+                "It looks deliberate here: leave it, and check it with `rdma_topo check`."
+                if isolates or machine.is_guest
+                else fix,
+                control.map(hex),
+                severity=INFO if isolates else WARNING,
+            )
+        yield verdict.on(address, parts)
+    if len(machine.gpus) + len(machine.nics) > 1:
+        for gpu in machine.gpus:
+            machine.tree.top(gpu.function)
+
+
+@check("iommu-mode", WARNING, each=gpu_server, pace="survey")
+def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
+    """Several GPUs on bare metal sit in translating IOMMU domains.
+
+    Cost: peer-to-peer copies slow down, and on some platforms silently deliver zeros.
+    Remedy: add `iommu=pt` to the kernel's command line.
+    Benign when: the GPUs never exchange data over PCIe, or policy requires DMA protection.
+    """
+    in_use = [gpu for gpu in machine.gpus if not gpu.passed_through and not gpu.coherent]
+    if len(in_use) < 2 or machine.is_guest:
+        return None
+    domains = {gpu: _domain(gpu, case) for gpu in in_use}
+    translated = [gpu for gpu, domain in domains.items() if domain.maybe in ("DMA", "DMA-FQ", "Translated")]
+    if len(translated) < 2:
+        return passed(
+            f"The GPUs' IOMMU mode is {wording.listed(domain.value for domain in domains.values())}."
+        )
+    return failed(
+        f"The IOMMU translates the DMA of {len(translated)} GPUs, "
+        "which can slow or corrupt copies between them.",
+        "Add `iommu=pt` to the kernel's command line, and reboot.",
+        *(domains[gpu] for gpu in translated),
+    ).on("machine", translated)
+
+
+def _domain(gpu: Part, case: Case) -> Fact[str]:
+    function, log = gpu.function, case.window.checkup.log
+    if function.iommu_grouped.maybe is False:
+        return function.iommu_grouped.map(lambda _: "off")
+    # The kernel names a default domain even with no IOMMU, so it counts only for a GPU that is in a group.
+    grouped = function.iommu_grouped.maybe or (log.maybe and gpu.subject in log.maybe.iommu_grouped)
+    logged = log.map(
+        lambda log: log.default_domain if grouped or log.default_domain == "Passthrough" else None
+    )
+    return first(function.iommu_domain, logged) if logged.known else function.iommu_domain
+
+
+def _bar_size(gpu: Part) -> Fact[int]:
+    return first(gpu.function.bars.map(lambda bars: None if bars.unassigned else bars.largest), gpu.card.bar1)
+
+
+@check("gpu-bar", WARNING, each=gpus, pace="survey")
+def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
+    """A GPU's largest BAR is smaller than that of its like. An unassigned BAR is critical.
+
+    Cost: without its BAR the GPU cannot start; with a small one, peer-to-peer and GPUDirect can fail.
+    Remedy: enable Above 4G Decoding and Resizable BAR in the BIOS.
+    Benign when: one card is in display mode on purpose.
+    """
+    bars, remedy = (
+        gpu.function.bars,
+        "Enable Above 4G Decoding and Resizable BAR in the BIOS, or boot with `pci=realloc`.",
+    )
+    if gpu.function.responds.maybe is False:
+        return None
+    logged = case.window.checkup.log.map(
+        lambda log: next(
+            (line for bar, line in log.bars_unassigned.items() if bar.startswith(gpu.subject)), None
+        )
+    )
+    unassigned = bars.value.unassigned if bars.known else logged.known
+    # A driver that runs the GPU has its BARs, whatever a guest's or an old log's view of them is.
+    if unassigned and not (gpu.card.bar1.known and gpu.card.fault.maybe is Fault.NONE):
+        return failed(
+            f"{gpu.where} has a BAR with no address, so no driver can use it.",
+            remedy,
+            bars,
+            logged,
+            severity=CRITICAL,
+        )
+    size = (
+        _bar_size(gpu)
+        if gpu.card.bar1.known or bars.known
+        else gpu.function.bars.map(lambda each: each.largest)
+    )
+    sizes = [each.value for each in map(_bar_size, case.machine.like(gpu)) if each.source == size.source]
+    if size.value >= max(sizes, default=0):
+        return passed(f"Its largest BAR is {wording.size(size.value)}.")
+    return failed(
+        f"The largest BAR of {gpu.where} is {wording.size(size.value)}; "
+        f"its like have {wording.size(max(sizes))}.",
+        remedy,
+        size,
+    )

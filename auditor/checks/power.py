@@ -1,0 +1,144 @@
+"""The power brake, power limits and supplies."""
+
+from collections.abc import Iterator
+from statistics import multimode
+
+from auditor.checks.base import (
+    CRITICAL,
+    INFO,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    failed,
+    nvidia_gpus,
+    passed,
+    undecided,
+    whole,
+)
+from auditor.checks.cooling import clock_lost
+from auditor.facts import Fact
+from auditor.model.driver import POWER_BRAKE, Fault
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+
+MAX_CPU_WATTS = 500  # No server CPU is rated higher, so capacity beyond this needs no exact figure.
+
+
+@check("power-brake", CRITICAL, each=nvidia_gpus, pace="sample")
+def power_brake(gpu: Part, case: Case) -> Verdict:
+    """The hardware power brake is on. It is info if it was on in only a minority of the samples.
+
+    Cost: the clock falls to a half or a quarter, while the GPU still reads 100% busy.
+    Remedy: check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.
+    Benign when: the site was switching power feeds at that moment.
+    """
+    states = case.window.states(gpu.subject)
+    braked = [state for state in states if (state.reasons.maybe or 0) & POWER_BRAKE]
+    if not braked:
+        _ = states[-1].reasons.value
+        return passed("The power brake is off.")
+    held = 2 * len(braked) > sum(state.reasons.known for state in states)
+    return failed(
+        f"The power supply or the BMC {'is holding' if held else 'briefly pulled'} the power brake on "
+        f"{gpu.where}.{clock_lost(gpu, braked[-1])}",
+        "Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.",
+        braked[-1].reasons.map(hex), braked[-1].megahertz,
+        severity=CRITICAL if held else INFO,
+    )  # fmt: skip
+
+
+@check("power-limit", WARNING, each=nvidia_gpus, pace="checkup")
+def power_limit(gpu: Part, case: Case) -> Verdict:
+    """The enforced power limit is under 90% of the default, or differs among like GPUs.
+
+    Cost: the GPU holds a lower clock under load, and the others wait for it.
+    Remedy: restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
+    Benign when: the cap is deliberate. Declare it as `intended_power_watts`.
+    """
+    enforced, default = case.window.health(gpu.subject).limit_watts, gpu.card.default_watts
+    limit, intended = enforced.value, case.limits.intended_power_watts or default.value
+    # Board makers give one chip different defaults, so only cards with the same default are peers.
+    peers = [other for other in case.machine.like(gpu) if other.card.default_watts.maybe == default.maybe]
+    limits = [limit, *filter(None, (case.window.health(other.subject).limit_watts.maybe for other in peers))]
+    usual = min(multimode(limits), key=lambda watts: abs(watts - intended))
+    if limit < case.limits.power_limit_share * intended:
+        against = (
+            f"its {'intended limit' if case.limits.intended_power_watts else 'default'} is {intended:.0f} W"
+        )
+    elif abs(limit - usual) > 1 and abs(limit - intended) > 1:
+        against, intended = f"its like are at {usual:.0f} W", usual
+    else:
+        return passed(f"Limited to {limit:.0f} W.")
+    return failed(
+        f"{gpu.where} is limited to {limit:.0f} W; {against}.",
+        f"Run `nvidia-smi -i {gpu.address} -pl {intended:.0f}`, or lift the cap in the BMC. "
+        "Declare a deliberate cap as intended_power_watts.",
+        enforced, default,
+    )  # fmt: skip
+
+
+@check("psu", CRITICAL, each=whole, pace="checkup")
+def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """A power supply has failed, or a GPU lacks its power cables. It is a warning if the supplies together
+    give less than the GPUs' and CPUs' watts plus 300, which is for memory, drives, NICs and fans.
+
+    Cost: the next load spike or failure pulls the power brake, or drops the machine.
+    Remedy: check the supply's cord and feed, then replace it.
+    Benign when: a spare supply is left unplugged on purpose.
+    """
+    for gpu in machine.gpus:
+        if Fault.UNPOWERED in (gpu.card.fault.maybe, case.window.latest(gpu.subject).fault.maybe):
+            yield failed(f"{gpu.where} lacks external power.", "Connect all of its power cables.").on(
+                gpu.subject, [gpu]
+            )
+    if Fault.UNPOWERED in (machine.driver.fault.maybe, *(machine.driver.unidentified.maybe or {}).values()):
+        yield failed(
+            "The driver says that a GPU lacks external power.", "Connect all the GPUs' power cables."
+        )
+    sensors, remedy = case.window.checkup.sensors, "Check its cord and feed, then replace it."
+    reported = [sensor for sensor in sensors.maybe or () if sensor.kind == "psu"]
+    for sensor in reported:
+        evidence = Fact(sensor.reading, sensor.source, sensor.name)
+        verdict = failed(f"Power supply {sensor.name} {sensor.problem}.", remedy, evidence)
+        # A redundancy sensor only repeats a supply's own failure.
+        if not (
+            sensor.problem.startswith("reports Redundancy") and sum(bool(s.problem) for s in reported) > 1
+        ):
+            yield (verdict if sensor.problem else passed(f"{sensor.reading}.")).on(f"psu:{sensor.name}")
+    for supply in () if reported else machine.host.supplies.maybe or ():
+        if supply.problem:
+            yield failed(f"Power supply {supply.name} {supply.problem}.", remedy).on(f"psu:{supply.name}")
+    if machine.gpus and not machine.is_guest:
+        verdict = _capacity(machine, case)
+        if verdict.outcome == "pass" and not reported:
+            verdict = undecided(sensors.why or "No sensor reports the power supplies.", sensors.how)
+        yield verdict
+
+
+def _capacity(machine: Machine, case: Case) -> Verdict:
+    ratings = [supply.watts for supply in machine.host.supplies.maybe or ()]
+    if not ratings or None in ratings:
+        _ = case.window.checkup.sensors.value, machine.host.supplies.value
+        return undecided("The firmware does not give the supplies' ratings.", "Read them off their labels.")
+    capacity, cpus = sum(filter(None, ratings)), machine.host.cpu_watts
+    gpu_watts = sum(
+        (case.window.health(gpu.subject).limit_watts.maybe or gpu.card.default_watts.value)
+        for gpu in machine.gpus
+    )
+    needed = gpu_watts + (cpus.maybe or 0) + case.limits.psu_headroom_watts
+    if capacity < needed:
+        return failed(
+            f"The supplies give {capacity} W together; the GPUs alone can draw {gpu_watts:.0f} W, "
+            "and the machine needs "
+            f"{'' if cpus.known else 'over '}{needed:.0f} W.",
+            "Fit more or larger supplies, or lower the GPUs' power limits.",
+            Fact(capacity, "dmidecode", "Max Power Capacity"), cpus,
+            severity=WARNING,
+        ).on("machine", machine.gpus)  # fmt: skip
+    if not cpus.known and capacity < needed + MAX_CPU_WATTS * len(machine.host.sockets.value):
+        return undecided(
+            "The supplies are close to what is needed, and the CPUs' watts are unseen.",
+            "Add them from the data sheet.",
+        )
+    return passed(f"The supplies give {capacity} W, and the GPUs can draw {gpu_watts:.0f} W.")

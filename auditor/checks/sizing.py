@@ -1,0 +1,169 @@
+"""Whether the rest of the machine is sized for its GPUs."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import (
+    INFO,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    failed,
+    gpu_server,
+    passed,
+    undecided,
+    whole,
+)
+from auditor.model.host import Dimm
+from auditor.model.machine import Machine
+
+
+@check("gpu-mixed", INFO, each=gpu_server, pace="survey")
+def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
+    """The GPUs differ in model or memory.
+
+    Cost: data-parallel steps wait for the slowest GPU, and batches must fit the smallest.
+    Remedy: keep each job on GPUs of one model.
+    Benign when: the odd card drives a display, or runs separate jobs.
+    """
+    gpus = machine.gpus
+    if len(gpus) < 2:
+        return None
+    models = (
+        {gpu.pci_id for gpu in gpus} if all(gpu.pci_id for gpu in gpus) else {gpu.model.value for gpu in gpus}
+    )
+    memories = [gpu.card.memory.value for gpu in gpus if gpu.card.memory.known]
+    # ECC takes 6% of a card's memory.
+    if len(models) == 1 and min(memories, default=0) >= 0.9 * max(memories, default=0):
+        return passed(f"All {len(gpus)} are alike.")
+    kinds = Counter(
+        f"{gpu.model.maybe or gpu.pci_id}"
+        + (f" ({wording.size(gpu.card.memory.value)})" if gpu.card.memory.known else "")
+        for gpu in gpus
+    )
+    return failed(
+        f"The GPUs differ: {wording.listed(f'{number} x {kind}' for kind, number in kinds.items())}. "
+        "Data-parallel steps wait for the slowest.",
+        "Keep each job on GPUs of one model, with CUDA_VISIBLE_DEVICES.",
+    ).on("machine", gpus)
+
+
+@check("host-memory", WARNING, each=gpu_server, pace="survey")
+def host_memory(machine: Machine, case: Case) -> Verdict:
+    """RAM is under 90% of the GPUs' total memory. Under twice the total is info. A checkpoint or a model
+    passes through RAM on its way to the GPUs, so it takes once their memory, less what the kernel reserves.
+    Pinned buffers and data loaders take as much again, and a third share keeps the data set in the page
+    cache.
+
+    Cost: jobs are killed while they load or save, or read their data from disk in every epoch.
+    Remedy: add RAM, to three times the GPUs' memory.
+    Benign when: the machine only serves models that stream straight to the GPUs.
+    """
+    ram, total = machine.host.memory, sum(gpu.card.memory.value for gpu in machine.gpus)
+    ratio = ram.value / max(total, 1)
+    sizes = f"{wording.size(ram.value)} of RAM for {wording.size(total)} of GPU memory ({ratio:.1f} times)"
+    if ratio >= max(case.limits.advised_memory_ratio, case.limits.min_memory_ratio):
+        return passed(f"{sizes}.")
+    return failed(
+        f"The machine has {sizes}. Three times, {wording.size(3 * total)}, is comfortable.",
+        f"Add RAM, to {wording.size(case.limits.advised_memory_ratio * total)} or more.",
+        ram,
+        severity=WARNING if ratio < case.limits.min_memory_ratio else INFO,
+    ).on("machine", machine.gpus)
+
+
+@check("memory-channels", WARNING, each=whole, pace="survey")
+def memory_channels(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """DIMMs are spread unevenly over sockets or channels. Memory is interleaved over equal channels, so one
+    odd channel slows all of it. Leaving channels empty in an even pattern, such as four of six, is info.
+
+    Cost: seven channels of eight have given 70% of the memory bandwidth, which data loaders need.
+    Remedy: fit the same DIMMs in every channel of every socket.
+    Benign when: the server's manual lists the layout as supported, and bandwidth is to spare.
+    """
+    if machine.is_guest or not (machine.gpus or machine.host.dimms.known):
+        return
+    sockets: dict[str, list[Dimm]] = {}
+    for dimm in machine.host.dimms.value:
+        sockets.setdefault(dimm.socket, []).append(dimm)
+    fitted = [sorted(dimm.size for dimm in dimms if dimm.size) for dimms in sockets.values()]
+    for number, (dimms, sizes) in enumerate(zip(sockets.values(), fitted, strict=True)):
+        verdict, best = _judge_channels(number, dimms), max(fitted, key=sum)
+        if sizes != best and verdict.severity is not WARNING:
+            verdict = failed(
+                f"Socket {number} has {wording.count(len(sizes), 'DIMM')} ({wording.size(sum(sizes))}), "
+                f"and another has {len(best)} ({wording.size(sum(best))}).",
+                "Fit the same DIMMs to every socket.",
+            )
+        yield verdict.on(
+            f"socket{number}", [gpu for gpu in machine.gpus if machine.known_socket(gpu) == number]
+        )
+
+
+def _judge_channels(socket: int, dimms: list[Dimm]) -> Verdict:
+    if any(dimm.channel is None for dimm in dimms):
+        if len({dimm.size for dimm in dimms}) == 1:
+            return passed(f"All {len(dimms)} slots hold the same size.")
+        return undecided(
+            "The firmware does not name the DIMMs' channels.", "Hold the slots against the server's manual."
+        )
+    channels: Counter[str] = Counter()
+    for dimm in dimms:
+        channels[dimm.channel or ""] += dimm.size
+    filled = [size for size in channels.values() if size]
+    if len(set(channels.values())) == 1:
+        return passed(f"All {len(channels)} channels hold {wording.size(max(filled, default=0))}.")
+    usual = max(filled, key=lambda size: (filled.count(size), size))
+    odd = {name: size for name, size in channels.items() if size != usual}
+    even = (
+        len(set(filled)) == 1
+        and len(filled) > 1
+        and (len(filled) % 2 == 0 or len(channels) % len(filled) == 0)
+    )
+    details = wording.listed(
+        f"{name} {f'has {wording.size(size)}' if size else 'is empty'}" for name, size in odd.items()
+    )
+    return failed(
+        f"On socket {socket}, {len(channels) - len(odd)} of {len(channels)} memory channels hold "
+        f"{wording.size(usual)}; "
+        f"channel {details}. Memory bandwidth is at most {len(filled) / len(channels):.0%} of what it could "
+        "be."
+        if len(filled) < len(channels)
+        else f"On socket {socket}, most memory channels hold {wording.size(usual)}; channel {details}.",
+        f"Fit or reseat DIMMs, starting at {next(dimm.locator for dimm in dimms if dimm.channel in odd)}.",
+        severity=INFO if even else WARNING,
+    )
+
+
+@check("cpu-capacity", WARNING, each=gpu_server, pace="survey")
+def cpu_capacity(machine: Machine, case: Case) -> Verdict:
+    """There are fewer than two threads for each GPU: one launches its kernels, and one drives NCCL or loads
+    data. Under six cores for each GPU is info, since decoding and augmenting data takes several more. So is a
+    top clock under 2 GHz, since kernels are launched from a single thread.
+
+    Cost: the GPUs wait for the CPU.
+    Remedy: enable the cores and SMT in the BIOS, fit larger CPUs, or decode on the GPU.
+    Benign when: the data needs no preparation, as with tokenised text.
+    """
+    host, gpus, limits = machine.host, len(machine.gpus), case.limits
+    remedy = "Enable all the cores and SMT in the BIOS, fit larger CPUs, or prepare data on the GPUs."
+    for fact, noun, least, severity in (
+        (host.threads, "thread", limits.min_threads_per_gpu, WARNING),
+        (host.cores, "core", limits.advised_cores_per_gpu, INFO),
+    ):
+        if fact.value < least * gpus:
+            message = (
+                f"The machine has {wording.count(fact.value, noun)} for {wording.count(gpus, 'GPU')}; "
+                f"{least * gpus:g} would keep them fed."
+            )
+            return failed(message, remedy, fact, severity=severity).on("machine", machine.gpus)
+    if (host.top_megahertz.maybe or limits.advised_megahertz) < limits.advised_megahertz:
+        message = f"The CPUs reach only {host.top_megahertz.value} MHz, which slows the launch of kernels."
+        return failed(
+            message, "Enable turbo in the BIOS, or fit faster CPUs.", host.top_megahertz, severity=INFO
+        )
+    return passed(
+        f"{host.cores.value} cores and {host.threads.value} threads for {wording.count(gpus, 'GPU')}."
+    )

@@ -1,0 +1,1 @@
+"""Arguments and exit codes. Commands import what they need when they run, to start quickly."""

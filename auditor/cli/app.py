@@ -1,0 +1,86 @@
+"""The command line, and how its errors end."""
+
+import io
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from auditor import __version__
+from auditor.cli import audits, fleet, manual, service
+from auditor.errors import InputError
+from auditor.wording import printable
+
+WRONG_USAGE, NO_AUDIT, INTERRUPTED = 2, 3, 130
+app = typer.Typer(
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    audits.now,
+    audits.topo,
+    audits.record,
+    service.serve,
+    service.pause,
+    fleet.baseline,
+    fleet.compare,
+    fleet.pin,
+    manual.explain,
+    audits.demo,
+    service.files,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dl-audit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def dl_audit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tell whether a deep-learning server is built and running as it should be. Start with `dl-audit now`."""
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    message = printable(" ".join(message.split()))
+    if "--format nagios" in " ".join(sys.argv).replace("=", " ").lower():
+        print(f"DL-AUDIT UNKNOWN - {message.replace('|', '/')}")
+        sys.exit(NO_AUDIT)
+    print(f"dl-audit: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    signal.signal(signal.SIGTERM, _interrupt)  # So that workers are stopped and GPUs are freed.
+    try:
+        code = app(sys.argv[1:] or ["--help"], prog_name="dl-audit", standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except InputError as error:
+        _fail(str(error), error.exit_code)
+    except Exception as error:
+        # typer does not export its usage error under one name in all of its versions.
+        if describe := getattr(error, "format_message", None):
+            _fail(describe(), WRONG_USAGE)
+        if os.environ.get("DL_AUDIT_DEBUG"):
+            raise
+        _fail(f"internal error: {error!r}. Set DL_AUDIT_DEBUG=1 for the traceback.", NO_AUDIT)
+    sys.exit(code if isinstance(code, int) else 0)

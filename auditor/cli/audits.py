@@ -1,0 +1,226 @@
+"""now, topo, record and demo."""
+
+import sys
+from collections.abc import Callable
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from auditor import bundled
+from auditor.cli import options
+from auditor.cli.options import as_json, emit, gather
+from auditor.errors import InputError
+
+if TYPE_CHECKING:
+    from auditor.audit import Audit
+    from auditor.report import Report
+    from auditor.topology import Ticket
+
+DEFAULT_DEMO = "hgx-faulty"
+
+
+class ReportFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+    PROMETHEUS = "prometheus"
+    LINE = "line"
+    NAGIOS = "nagios"
+
+
+class TopologyFormat(str, Enum):
+    TEXT = "text"
+    MATRIX = "matrix"
+    JSON = "json"
+    SVG = "svg"
+
+
+class FailOn(str, Enum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+Format = Annotated[
+    ReportFormat, typer.Option("--format", case_sensitive=False, help="How to show the report.")
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show every finding, its evidence, and the passes.")
+]
+
+
+def now(
+    sources: options.From = None,
+    sysroot: options.Sysroot = None,
+    style: Format = ReportFormat.TEXT,
+    output: options.Output = None,
+    fail_on: Annotated[
+        FailOn, typer.Option(case_sensitive=False, help="Exit 1 for a finding this severe.")
+    ] = FailOn.WARNING,
+    window: options.Window = 1,
+    timeout: options.Timeout = 15,
+    load: options.Load = 0,
+    config: options.Config = None,
+    baseline: options.Baseline = None,
+    cached: Annotated[
+        bool, typer.Option("--cached", help="Answer from the running daemon's last report.")
+    ] = False,
+    state_dir: options.StateDir = None,
+    verbose: Verbose = False,
+) -> int:
+    """Audit the machine once. Exits 0 if it is sound, 1 for a finding, 2 for bad input, 3 with no GPU."""
+    from auditor.report import Severity
+
+    if cached:
+        if sources or load or baseline:
+            raise InputError(
+                "--cached gives the daemon's own report, so it cannot go with --from, --load or --baseline"
+            )
+        from auditor.daemon import cache
+
+        saved = cache.read(state_dir or options.DEFAULT_STATE_DIR)
+        report, ticket = saved.report, lambda: saved
+    else:
+        from auditor import policy
+        from auditor.audit import audit
+
+        rules, wanted = policy.load(config), None
+        if baseline:
+            from auditor.baseline import load as load_baseline
+
+            wanted = load_baseline(baseline)
+        done = audit(gather(sources, sysroot, window, timeout, load), rules, wanted)
+        report, ticket = done.report, lambda: _ticket(done)
+    threshold = Severity(fail_on.value)
+    if style is ReportFormat.NAGIOS:
+        from auditor.render import line
+
+        emit(line.nagios(report, threshold) + "\n", output)
+        return line.nagios_code(report, threshold)
+    emit(_render(style, report, ticket, verbose, output), output)
+    return report.exit_code(threshold)
+
+
+def _ticket(done: "Audit") -> "Ticket":
+    from auditor.topology import ticket
+
+    return ticket(done.case, done.report)
+
+
+def _render(
+    style: ReportFormat, report: "Report", ticket: Callable[[], "Ticket"], verbose: bool, output: Path | None
+) -> str | bytes:
+    if style is ReportFormat.JSON:
+        return as_json(report)
+    if style is ReportFormat.HTML:
+        from auditor.render import page
+
+        return page.html(ticket()).encode()
+    if style is ReportFormat.PROMETHEUS:
+        from auditor.render.metrics import Exposition
+
+        return Exposition().render(report)
+    if style is not ReportFormat.TEXT:
+        from auditor.render import line
+        from auditor.report import Severity
+
+        return (
+            line.line(report) if style is ReportFormat.LINE else line.nagios(report, Severity.WARNING)
+        ) + "\n"
+    from auditor.render import terminal, text
+
+    return terminal.draw(lambda page: text.write(page, report, verbose=verbose), for_stdout=output is None)
+
+
+def topo(
+    sources: options.From = None,
+    sysroot: options.Sysroot = None,
+    style: Annotated[
+        TopologyFormat, typer.Option("--format", case_sensitive=False, help="How to draw it.")
+    ] = TopologyFormat.TEXT,
+    output: options.Output = None,
+    timeout: options.Timeout = 15,
+) -> int:
+    """Draw the sockets, switches and devices, with each link's state and the bad hops marked."""
+    from auditor.audit import audit
+    from auditor.topology import topology
+
+    done = audit(gather(sources, sysroot, timeout=timeout))
+    drawing = topology(done.case.machine, done.report)
+    if style is TopologyFormat.JSON:
+        emit(as_json(drawing), output)
+    elif style is TopologyFormat.SVG:
+        from auditor.render import page
+
+        emit(page.svg(drawing).encode(), output)
+    else:
+        from auditor.render import terminal, tree
+
+        write = tree.write_tree if style is TopologyFormat.TEXT else tree.write_matrix
+        emit(terminal.draw(lambda page: write(page, drawing), for_stdout=output is None), output)
+    return 0
+
+
+def record(
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", readable=False, help="Where to save it; gzipped if it ends in .gz."),
+    ],
+    sources: options.From = None,
+    sysroot: options.Sysroot = None,
+    window: options.Window = 1,
+    timeout: options.Timeout = 15,
+    load: options.Load = 0,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Replace host names, serials, UUIDs and MAC addresses.")
+    ] = False,
+    no_driver: Annotated[bool, typer.Option("--no-driver", help="Leave NVML and nvidia-smi alone.")] = False,
+) -> int:
+    """Save the raw evidence, to audit later or elsewhere with --from."""
+    from auditor import assemble, recording
+
+    if any(source.is_file() and file.exists() and source.samefile(file) for source in sources or ()):
+        raise InputError(f"{file} is one of the inputs; save the recording under another name")
+    if not file.parent.is_dir():
+        raise InputError(f"cannot write {file}: there is no folder {file.parent}")
+    evidence = gather(sources, sysroot, window, timeout, load, use_driver=not no_driver)
+    if sources:
+        assemble.replay(evidence)  # Refuses dumps of different machines before they are saved as one.
+    if redact:
+        from auditor.redact import redact as replace_identities
+
+        replace_identities(evidence)
+    emit(recording.encode(evidence, compress=file.suffix == ".gz"), file)
+    return 0
+
+
+def _demos() -> dict[str, Path]:
+    return {
+        path.name.partition(".")[0]: path for path in sorted(bundled.folder("fixtures").glob("*.jsonl.gz"))
+    }
+
+
+def demo(
+    name: Annotated[
+        str, typer.Argument(metavar="[NAME]", autocompletion=lambda: list(_demos()), help="Which recording.")
+    ] = DEFAULT_DEMO,
+    style: Format = ReportFormat.TEXT,
+    output: options.Output = None,
+    verbose: Verbose = False,
+) -> int:
+    """Audit a bundled recording, to see a report without a GPU."""
+    from auditor.audit import audit
+
+    demos = _demos()
+    if name not in demos:
+        raise InputError(f"there is no demo `{name}`; choose from {', '.join(demos)}")
+    evidence = gather([demos[name]], None)
+    evidence.header.notes.append(f"A {evidence.header.origin} demo: {evidence.header.description}")
+    done = audit(evidence)
+    emit(_render(style, done.report, lambda: _ticket(done), verbose, output), output)
+    if style is ReportFormat.TEXT:
+        sys.stdout.flush()
+        print(f"\nOther demos: {', '.join(other for other in demos if other != name)}", file=sys.stderr)
+    return 0

@@ -1,0 +1,141 @@
+"""baseline, compare and pin."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from auditor.cli import options
+from auditor.cli.options import as_json, emit, gather
+from auditor.errors import InputError, NoAudit
+from auditor.wording import printable
+
+
+class CompareFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class PinFormat(str, Enum):
+    SHELL = "shell"
+    JSON = "json"
+
+
+def baseline(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", readable=False, help="Where to write it; - is standard output.")
+    ],
+    sources: options.From = None,
+    sysroot: options.Sysroot = None,
+    timeout: options.Timeout = 15,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+) -> int:
+    """Write what this machine is, as TOML that a person can edit."""
+    from auditor.audit import audit
+    from auditor.baseline import encode
+
+    if file.is_file() and not force:
+        raise InputError(f"{file} exists; give --force to overwrite it")
+    report = audit(gather(sources, sysroot, timeout=timeout)).report
+    if not report.gpus or not report.layout:
+        raise NoAudit("no GPU was found, so there is no baseline to write")
+    emit(encode(report.layout), file)
+    if report.status != "ok":
+        print(
+            f"This machine's status is {report.status}, and the baseline holds it as it is. "
+            "See `dl-audit now`.",
+            file=sys.stderr,
+        )
+    return 0
+
+
+def compare(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...",
+            readable=False,
+            help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder of them.",
+        ),
+    ],
+    style: Annotated[
+        CompareFormat, typer.Option("--format", case_sensitive=False, help="How to show it.")
+    ] = CompareFormat.TEXT,
+) -> int:
+    """Say how two machines differ, or find the odd ones among many. Exits 1 if they are not all alike."""
+    from auditor import compare as comparing
+    from auditor.render import groups, terminal
+
+    if len(paths) == 1 and paths[0].is_dir():
+        paths = sorted(path for path in paths[0].iterdir() if not path.name.startswith("."))
+    if len(paths) < 2:
+        raise InputError("compare needs two machines or more")
+    with options.progress_bar(shown=len(paths) > 20) as progress:
+
+        def counted() -> Iterator[Path]:
+            for done, path in enumerate(paths):
+                progress(f"Reading {len(paths)} machines", done / len(paths))
+                yield path
+
+        comparison = comparing.compare(counted())
+    if comparison.groups:
+        emit(
+            as_json(comparison)
+            if style is CompareFormat.JSON
+            else terminal.draw(lambda page: groups.write(page, comparison))
+        )
+    if len(paths) - len(comparison.unreadable) < 2:
+        raise InputError(f"fewer than two machines could be read: {comparison.unreadable[0].error}")
+    return int(len(comparison.groups) > 1)
+
+
+def pin(
+    gpu: Annotated[str, typer.Argument(metavar="GPU", help="Its index, address or UUID.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this, so pinned.")
+    ] = None,
+    sources: options.From = None,
+    sysroot: options.Sysroot = None,
+    style: Annotated[
+        PinFormat, typer.Option("--format", case_sensitive=False, help="How to show it.")
+    ] = PinFormat.SHELL,
+    timeout: options.Timeout = 15,
+) -> int:
+    """Give the CPUs, memory node, NIC and drive nearest to a GPU, or run a command on them."""
+    from auditor import assemble
+    from auditor import pin as pinning
+    from auditor.live import binding
+    from auditor.model.host import parse_ranges
+
+    if command and "--" not in sys.argv:
+        raise InputError(f"put `--` before the command to run ({command[0]}), or give a dump with --from")
+    options.live_root(sources, sysroot)
+    if sources:
+        machine, _ = assemble.replay(gather(sources, None))
+    else:
+        from auditor.capture import look
+
+        machine = look(sysroot or Path("/"), timeout)
+    if not machine.gpus:
+        raise NoAudit("no GPU was found")
+    allowance = (
+        None if sources or sysroot else pinning.Allowance(binding.allowed_cpus(), binding.allowed_nodes())
+    )
+    chosen = pinning.pin(machine, pinning.find_gpu(machine, gpu), allowance)
+    for note in chosen.notes:
+        print(printable(note), file=sys.stderr)
+    if not command:
+        emit(as_json(chosen) if style is PinFormat.JSON else chosen.as_shell())
+        return 0
+    binding.bind(parse_ranges(chosen.cpus or ""), chosen.numa_node)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | chosen.environment)
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from error

@@ -1,0 +1,39 @@
+"""explain."""
+
+from typing import Annotated
+
+import typer
+
+from auditor.cli.options import emit
+from auditor.errors import InputError
+
+
+def _check_ids() -> list[str]:
+    from auditor.checks import CHECKS
+
+    return list(CHECKS)
+
+
+def explain(
+    check: Annotated[str | None, typer.Argument(metavar="[CHECK]", autocompletion=_check_ids)] = None,
+) -> int:
+    """List the checks, or give one's rule, cost, remedy and benign cases."""
+    from auditor.checks import CHECKS
+    from auditor.policy import no_such_check
+    from auditor.render.terminal import STYLES, Page, draw
+
+    if check is not None and check.lower() not in CHECKS:
+        raise InputError(no_such_check(check))
+
+    def write(page: Page) -> None:
+        for each in CHECKS.values() if check is None else [CHECKS[check.lower()]]:
+            page.line((each.id, "bold"), "  ", (each.severity.value, STYLES[each.severity.value]))
+            if check is None:
+                page.paragraph(each.manual["Rule"].partition(". ")[0].removesuffix(".") + ".", indent=2)
+                continue
+            for heading, text in each.manual.items():
+                page.line()
+                page.paragraph((f"{heading}: ", "bold"), text, hang=2)
+
+    emit(draw(write))
+    return 0

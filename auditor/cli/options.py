@@ -1,0 +1,132 @@
+"""The options that commands share, and what they lead to."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from auditor.errors import InputError
+
+if TYPE_CHECKING:
+    from auditor.recording import Recording
+
+DEFAULT_STATE_DIR = Path("/var/lib/dl-audit")
+DAY = 86400
+
+
+def finite(value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise typer.BadParameter("nan is not a number of seconds")
+    return value
+
+
+def seconds(text: str, least: float = 0) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        metavar="SECONDS", min=least, max=DAY, callback=finite, help=text
+    )
+    return option
+
+
+From = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--from",
+        metavar="PATH",
+        readable=False,
+        help="Read a recording or dumps of one machine, and nothing live. Repeatable; - is standard input.",
+    ),
+]
+Sysroot = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Read sys/, proc/ and dev/ under DIR: a container's view of its host."),
+]
+Window = Annotated[float, seconds("How long to sample; 0 takes one sample.")]
+Timeout = Annotated[float, seconds("How long one driver call or command may take.", least=0.01)]
+Load = Annotated[float, seconds("Load the idle GPUs for this long, to prove their links and cooling.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The configuration.  [default: /etc/dl-audit/config.toml]")
+]
+Baseline = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Hold the machine against this baseline.")
+]
+StateDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help=f"The daemon's folder.  [default: {DEFAULT_STATE_DIR}]")
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", readable=False, help="Write to FILE instead of standard output."
+    ),
+]
+
+
+def live_root(sources: list[Path] | None, sysroot: Path | None) -> Path:
+    if sources and sysroot:
+        raise InputError("--from reads nothing live, so it cannot go with --sysroot")
+    if sysroot and not sysroot.is_dir():
+        raise InputError(f"--sysroot {sysroot} is not a folder")
+    return sysroot or Path("/")
+
+
+def gather(
+    sources: list[Path] | None,
+    sysroot: Path | None,
+    window: float = 0,
+    timeout: float = 15,
+    load: float = 0,
+    *,
+    use_driver: bool = True,
+) -> "Recording":
+    root = live_root(sources, sysroot)
+    if sources:
+        if load:
+            raise InputError("--load needs the live machine, so it cannot go with --from")
+        from auditor.dumps import importer
+
+        return importer.load(sources)
+    from auditor.capture import capture
+
+    with progress_bar(shown=bool(load) or window > 3) as progress:
+        return capture(root, window, timeout, load=load, use_driver=use_driver, progress=progress)
+
+
+@contextmanager
+def progress_bar(*, shown: bool) -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal, and a line for each stage in a log."""
+    if not shown or not sys.stderr.isatty():
+        told: set[str] = set()
+
+        def tell(stage: str, _: float) -> None:
+            if shown and stage not in told:
+                told.add(stage)
+                print(f"{stage}...", file=sys.stderr)
+
+        yield tell
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading the machine", total=1)
+        yield lambda stage, fraction: bar.update(task, description=stage, completed=fraction)
+
+
+def emit(content: str | bytes, output: Path | None = None) -> None:
+    if output and str(output) != "-":
+        from auditor.storage import write_atomically
+
+        write_atomically(output, content.encode() if isinstance(content, str) else content)
+    elif isinstance(content, str):
+        sys.stdout.write(content)
+    else:
+        sys.stdout.buffer.write(content)
+
+
+def as_json(value: object) -> bytes:
+    import msgspec
+
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"

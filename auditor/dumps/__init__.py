@@ -1,0 +1,1 @@
+"""Turns the files that people already have into a recording."""

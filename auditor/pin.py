@@ -1,0 +1,153 @@
+"""The CPUs, memory, NIC and drive that a job on one GPU should use."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from auditor.errors import InputError
+from auditor.facts import attempt
+from auditor.model import pci
+from auditor.model.claims import Kind
+from auditor.model.host import format_ranges
+from auditor.model.machine import Machine, Near
+from auditor.model.parts import Part
+from auditor.wording import printable
+
+
+class Allowance(Struct):
+    """The caller's cpuset."""
+
+    cpus: frozenset[int]
+    nodes: frozenset[int] | None
+
+
+class Pinning(Struct):
+    gpu: str
+    cpus: str | None
+    numa_node: int | None
+    nic: str | None
+    nvme: str | None
+    environment: dict[str, str]
+    notes: list[str]
+
+    def as_shell(self) -> str:
+        return "".join(
+            f"export {name}={shlex.quote(printable(value))}\n" for name, value in self.environment.items()
+        )
+
+
+def find_gpu(machine: Machine, name: str) -> Part:
+    wanted = pci.parse_address(name) or name.strip().lower()
+    for position, gpu in enumerate(machine.gpus):
+        # Without a driver there is no index; nvidia-smi would count in this order.
+        index = gpu.card.index.maybe if any(each.card.index.known for each in machine.gpus) else position
+        uuid = (gpu.card.uuid.maybe or "?").lower()
+        if wanted in (gpu.subject, str(index), f"gpu{index}", uuid, uuid.removeprefix("gpu-")):
+            return gpu
+    raise InputError(
+        f"there is no GPU `{name}`; give the index, address or UUID of one of the {len(machine.gpus)} here"
+    )
+
+
+def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
+    nodes, notes = machine.host.nodes.maybe or {}, []
+    home = machine.known_node(gpu)
+    socket_cpus = (machine.host.sockets.maybe or {}).get(machine.known_socket(gpu))  # type: ignore[arg-type]
+    node_cpus = nodes[home].cpus if home in nodes else None
+    nearby = [cpus for cpus in (node_cpus, gpu.function.local_cpus.maybe, socket_cpus) if cpus]
+    if allowance:
+        cpus = next((each & allowance.cpus for each in nearby if each & allowance.cpus), None)
+        if cpus is None:
+            cpus = allowance.cpus
+            notes.append(
+                f"No CPU that this process may use is known to be near {gpu.label}; all of them are kept."
+            )
+    else:
+        cpus = nearby[0] if nearby else None
+    memory_node = _memory_node(machine, gpu, allowance)
+    if memory_node != home:
+        notes.append(f"NUMA node {home} has no memory that can be used.")
+    nic, drive = (
+        _share_out(machine, gpu, Kind.NIC, _is_active),
+        _share_out(machine, gpu, Kind.DRIVE, lambda part: True),
+    )
+    environment = {
+        "CUDA_VISIBLE_DEVICES": gpu.card.uuid.maybe if gpu.is_nvidia else None,
+        "NCCL_IB_HCA": _hca(nic) if nic else None,
+        "DL_AUDIT_GPU": gpu.subject,
+        "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,
+        "DL_AUDIT_NUMA_NODE": None if memory_node is None else str(memory_node),
+        "DL_AUDIT_NIC": nic.subject if nic else None,
+        "DL_AUDIT_NVME": drive.subject if drive else None,
+    }
+    return Pinning(
+        gpu.subject,
+        environment["DL_AUDIT_CPUS"],
+        memory_node,
+        nic.address if nic else None,
+        drive.address if drive else None,
+        {name: value for name, value in environment.items() if value},
+        notes,
+    )
+
+
+def _memory_node(machine: Machine, gpu: Part, allowance: Allowance | None) -> int | None:
+    """The GPU's own node, or else the closest one on its socket that has memory."""
+    nodes, home = machine.host.nodes.maybe or {}, machine.known_node(gpu)
+    if home is None:
+        return None
+    socket = machine.known_socket(gpu)
+    on_socket = [
+        n for n in machine.cpu_nodes if socket is not None and attempt(machine.socket_of_node, n) == socket
+    ]
+    for number in sorted({home, *on_socket}, key=lambda number: abs(number - home)):
+        has_memory = number not in nodes or nodes[number].memory.maybe != 0
+        if has_memory and (allowance is None or allowance.nodes is None or number in allowance.nodes):
+            return number
+    return None
+
+
+def _is_active(nic: Part) -> bool:
+    states = [port.up for function in nic.functions for port in function.ports.maybe or ()]
+    return not states or any(state is not False for state in states)
+
+
+def _hca(nic: Part) -> str | None:
+    if not nic.on_bus:
+        return f"={nic.label}"
+    ports = [
+        port
+        for function in nic.functions
+        for port in function.ports.maybe or ()
+        if port.rdma and port.up is not False
+    ]
+    # Without the `=`, NCCL matches prefixes, and mlx5_1 would take mlx5_10 too.
+    return "=" + ",".join(f"{port.name}:{port.number}" for port in ports) if ports else None
+
+
+def _share_out(machine: Machine, wanted: Part, kind: Kind, usable: Callable[[Part], bool]) -> Part | None:
+    """Deal equally near parts out to the GPUs in turn, so that separate calls do not collide."""
+    taken: Counter[str] = Counter()
+    for gpu in machine.gpus:
+        options: list[Near] = [
+            near for near in attempt(machine.neighbours, gpu, kind) or () if usable(near.part)
+        ]
+        choice = min(
+            options,
+            key=lambda near: (near.distance, -_speed(near.part), taken[near.part.subject]),
+            default=None,
+        )
+        if gpu is wanted:
+            return choice.part if choice else None
+        if choice:
+            taken[choice.part.subject] += 1
+    return None
+
+
+def _speed(part: Part) -> float:
+    """A 100 Gb/s storage NIC beside a 400 Gb/s one is not its equal."""
+    return max(
+        (port.gigabits or 0 for function in part.functions for port in function.ports.maybe or ()), default=0
+    )

@@ -1,0 +1,78 @@
+"""The configuration: thresholds, severities, disabled checks and waivers."""
+
+import datetime
+import difflib
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from auditor import storage
+from auditor.checks import CHECKS
+from auditor.checks.thresholds import Thresholds
+from auditor.errors import InputError
+from auditor.model import pci
+from auditor.model.machine import Machine
+from auditor.report import Result, Severity
+
+DEFAULT_PATH = Path("/etc/dl-audit/config.toml")
+
+
+class Waiver(Struct, forbid_unknown_fields=True):
+    check: str
+    reason: Annotated[str, Meta(min_length=1)]
+    device: str | None = None
+    expires: datetime.date | None = None  # The last day on which it holds.
+
+    def covers(self, result: Result, machine: Machine, today: datetime.date) -> bool:
+        if self.check != result.check or (self.expires and self.expires < today):
+            return False
+        if self.device is None:
+            return True
+        device = _plain(pci.parse_address(self.device) or self.device)
+        named = {
+            part.subject
+            for part in machine.parts
+            if device in map(_plain, (part.subject, part.label, part.card.uuid.maybe or ""))
+        }
+        # Waiving one GPU must not hide a fault that others suffer too.
+        return (
+            device == _plain(result.subject)
+            or result.subject in named
+            or (bool(named) and set(result.affects) == named)
+        )
+
+
+def _plain(name: str) -> str:
+    return name.replace(" ", "").lower()
+
+
+class Policy(Struct, forbid_unknown_fields=True):
+    disabled: list[str] = []
+    thresholds: Thresholds = Thresholds()
+    severities: dict[str, Severity] = {}
+    waivers: list[Waiver] = []
+
+    def apply(self, result: Result, machine: Machine, today: datetime.date) -> None:
+        result.severity = self.severities.get(result.check, result.severity)
+        if result.verdict == "fail":
+            for waiver in self.waivers:
+                if waiver.covers(result, machine, today):
+                    result.waived, result.waiver_reason = True, waiver.reason
+
+
+def load(path: Path | None) -> Policy:
+    if path is None and not DEFAULT_PATH.exists():
+        return Policy()
+    policy = storage.read_toml(path or DEFAULT_PATH, Policy)
+    for check_id in (*policy.disabled, *policy.severities, *(waiver.check for waiver in policy.waivers)):
+        if check_id not in CHECKS:
+            raise InputError(f"{path or DEFAULT_PATH}: {no_such_check(check_id)}")
+    return policy
+
+
+def no_such_check(check_id: str) -> str:
+    close = difflib.get_close_matches(check_id.lower(), CHECKS, n=1)
+    return f"there is no check `{check_id}`; " + (
+        f"did you mean `{close[0]}`?" if close else "`dl-audit explain` lists them"
+    )

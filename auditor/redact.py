@@ -1,0 +1,126 @@
+"""Replaces what identifies a machine. Stand-ins are numbered, so they tell nothing of the original."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from auditor.recording import Entry, Frame, Recording
+from auditor.sources import config_space, lspci
+
+HOST = "redacted-host"
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
+_HARDWARE_ADDRESS = re.compile(
+    r"(?<![0-9a-f:])[0-9a-f]{2}(?::[0-9a-f]{2}){5,19}(?![0-9a-f:])"  # MAC and IPoIB.
+    r"|(?<![0-9a-f:])[0-9a-f]{4}(?::[0-9a-f]{4}){3,7}(?![0-9a-f:])"  # InfiniBand GUID and GID.
+    r"|(?<=enx)[0-9a-f]{12}|(?<=wlx)[0-9a-f]{12}"
+    r"|(?<![0-9a-f-])[0-9a-f]{2}(?:-[0-9a-f]{2}){5,7}(?![0-9a-f-])",  # A PCIe serial number, and BOOTIF.
+    re.I,
+)
+# The value is the second group.
+_LABELLED = re.compile(
+    r"((?:Serial Number|Asset Tag|GPU PDI|Fabric GUID"
+    r"|\[(?:SN|V[0-9A-Z]|Y[0-9A-Z])\] [\w ]{1,30})[ \t]*: )(\S.*)"
+    r"|(serial number is )(\w+)"
+    r"|(<(?:\w*serial\w*|pdi|gpu_fabric_guid)>)([^<]+)"
+    r'|(name="(?:\w*Serial\w*|\w*AssetTag|\w*UUID|\w*UniqueID|\w*HiveID)" value=")([^"]+)',
+    re.I,
+)
+_HWLOC_HOST = re.compile(r'(name="(?:HostName|ProcessName|LinuxCgroup)" value=")[^"]*')
+_PLACEHOLDERS = ("N/A", "Not Specified", "Unknown", "None", "")
+
+
+class Redactor:
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def _number(self, secret: str) -> int:
+        return self._numbers.setdefault(secret.lower(), len(self._numbers) + 1)
+
+    def serial(self, secret: str) -> str:
+        secret = secret.strip()
+        return (
+            secret
+            if secret in _PLACEHOLDERS or _UUID.search(secret)
+            else f"REDACTED{self._number(secret):05d}"
+        )
+
+    def _in_same_shape(self, match: re.Match[str]) -> str:
+        digits = re.sub("[:-]", "", match[0])
+        fresh = iter(f"{self._number(digits):0{len(digits)}x}")
+        return "".join(character if character in ":-" else next(fresh) for character in match[0])
+
+    def text(self, text: str) -> str:
+        text = _LABELLED.sub(lambda m: m[(m.lastindex or 2) - 1] + self.serial(m[m.lastindex or 2]), text)
+        text = _HWLOC_HOST.sub(rf"\g<1>{HOST}", text)
+        return _HARDWARE_ADDRESS.sub(self._in_same_shape, _UUID.sub(self._in_same_shape, text))
+
+    def config(self, space: bytes) -> bytes:
+        redacted = bytearray(space)
+        for kind, offset in config_space.extended_capabilities(space):
+            if kind == config_space.DEVICE_SERIAL and (serial := space[offset + 4 : offset + 12]):
+                redacted[offset + 4 : offset + 12] = self._number(serial[::-1].hex()).to_bytes(8, "little")[
+                    : len(serial)
+                ]
+        return bytes(redacted)
+
+    def _hex_dumps(self, text: str) -> str:
+        def block(match: re.Match[str]) -> str:
+            space = self.config(lspci.hex_bytes(match[0]))
+            return "".join(f"{at:02x}: {space[at : at + 16].hex(' ')}\n" for at in range(0, len(space), 16))
+
+        return re.sub(r"(?:^[ \t]*[0-9a-f]{1,2}0:(?: [0-9a-f]{2}){16}\n)+", block, text, flags=re.M | re.I)
+
+    def entry(self, entry: Entry) -> Entry:
+        name, value = entry.key.rpartition("/")[2], entry.value
+        if value is None:
+            pass
+        elif entry.op == "bytes":
+            data = bytes.fromhex(value)
+            value = (
+                self.config(data) if name == "config" else b"SMDL=SW_MNG" * (b"SMDL=SW_MNG" in data)
+            ).hex()
+        elif name == "hostname":
+            value = HOST
+        elif name.endswith("serial"):
+            value = self.serial(value)
+        elif name == "cmdline":  # It can hold addresses, host names and passwords.
+            value = " ".join(word for word in value.split() if re.match(r"pci|\w*iommu|numa", word))
+        elif entry.op == "nvml":
+            value = {
+                call: self.serial(v) if call == "GetSerial" and isinstance(v, str) else _strings(v, self.text)
+                for call, v in value.items()
+            }
+        elif entry.key.startswith("lspci"):
+            value = self.text(self._hex_dumps(value))
+        elif entry.key.startswith(
+            "dmidecode"
+        ):  # OEM strings and undecoded records repeat the serial numbers.
+            records = re.split(r"(?=Handle 0x[0-9A-F]{4}, DMI type)", value)
+            kept = re.compile(r"(?!Handle)|Handle \w+, DMI type (?:0|1|4|9|17|39|127),")
+            value = self.text("".join(r if kept.match(r) else r.partition("\n")[0] + "\n\n" for r in records))
+        else:
+            value = _strings(value, self.text)
+        detail = "" if entry.op == "dump" else entry.detail  # Files are often named after their host.
+        return Entry(entry.op, self.text(entry.key), entry.t, value, entry.error, detail)
+
+    def frame(self, frame: Frame) -> Frame:
+        redacted = Frame(frame.t)
+        for entry in frame.entries.values():
+            redacted.add(self.entry(entry))
+        return redacted
+
+
+def _strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, list):
+        return [_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def redact(recording: Recording) -> None:
+    redactor, header = Redactor(), recording.header
+    recording.survey = redactor.frame(recording.survey)
+    recording.samples = [redactor.frame(sample) for sample in recording.samples]
+    header.host, header.redacted = header.host and HOST, True
+    header.notes = ["A dump is cut short; it is audited as far as it goes."] * any(
+        "cut short" in note for note in header.notes
+    )

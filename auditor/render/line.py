@@ -1,0 +1,56 @@
+"""One line, for schedulers and for Nagios."""
+
+from auditor import wording
+from auditor.model import pci
+from auditor.render import phrases
+from auditor.report import Report, Severity
+
+MAX_LENGTH = 80
+NAGIOS_UNKNOWN = 3
+_NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
+
+
+def plain(text: str) -> str:
+    """ASCII, since node-problem-detector counts bytes; and no `|`, which starts Nagios's performance data."""
+    return wording.printable(text).replace("°", "").replace("|", "/").encode("ascii", "replace").decode()
+
+
+def line(report: Report) -> str:
+    if report.status in ("ok", "unknown"):
+        gpus = wording.count(len(report.gpus), "GPU") if report.gpus else "no GPU found"
+        return f"{report.status.upper()}: {gpus}, {phrases.tally(report)}"[:MAX_LENGTH]
+    worst, *others = [finding for finding in report.findings if finding.severity.rank]
+    tail = f" (+{len(others)})" if others else ""
+    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {_gist(worst.message)}")
+    room = MAX_LENGTH - len(tail)
+    return (text if len(text) <= room else text[: room - 3].rstrip() + "...") + tail
+
+
+def _gist(message: str) -> str:
+    """The first sentence, without the slot and address that take most of the room."""
+    before, _, rest = message.partition(". ")[0].partition(" (")
+    return (before + rest.partition(")")[2]).removeprefix("The link of ").removesuffix(".")
+
+
+def nagios_code(report: Report, fail_on: Severity) -> int:
+    code = report.exit_code(fail_on)
+    return 2 if code == 1 and report.status == "critical" else code
+
+
+def nagios(report: Report, fail_on: Severity) -> str:
+    code = nagios_code(report, fail_on)
+    headline = (
+        f"{report.findings[0].check}: {report.findings[0].message}" if code in (1, 2) else report.summary
+    )
+    counts = {
+        severity.value: sum(f.severity is severity for f in report.findings)
+        for severity in reversed(Severity)
+    }
+    figures = {"gpus": len(report.gpus), **counts, "unknown": report.count("unknown")}
+    data = " ".join(f"{name}={value};;;0" for name, value in figures.items())
+    details = [
+        plain(f"{f.severity.value.upper()} {f.check} {f.subject}: {f.message}") for f in report.findings
+    ]
+    return "\n".join(
+        [f"DL-AUDIT {_NAGIOS_STATES[code]} - {plain(headline)} ({phrases.tally(report)}) | {data}", *details]
+    )

@@ -1,0 +1,184 @@
+"""A report as Prometheus metrics. Unknown values have no series."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+
+from auditor import __version__
+from auditor.model.machine import PATH_CLASSES
+from auditor.report import GpuRow, Report
+from auditor.wording import printable
+
+Point = tuple[str, tuple[object, ...], float | None]
+STATUS_CODES = {"ok": 0, "unknown": 1, "warning": 2, "critical": 3}
+
+
+class Definition(NamedTuple):
+    labels: str
+    help: str
+
+
+METRICS = {
+    "status": Definition("", "The node's status: 0 ok, 1 unknown, 2 warning, 3 critical."),
+    "finding": Definition("check severity subject", "1 for each failing result that is not waived."),
+    "finding_gpu": Definition("check subject address", "1 for each GPU that a finding affects."),
+    "waived": Definition("check subject", "1 for each failing result that is waived."),
+    "results": Definition("check verdict", "The number of results."),
+    "gpu_info": Definition(
+        "address index UUID model slot numa_node", "1 for each GPU, lost ones too. The join table."
+    ),
+    "gpu_temperature_celsius": Definition("address sensor", "The temperature of the core and of the memory."),
+    "gpu_throttled": Definition(
+        "address reason", "1 while the GPU slows down for thermal, power_brake or power_cap."
+    ),
+    "gpu_throttled_seconds_total": Definition("address reason", "The time spent slowed down."),
+    "gpu_clock_hertz": Definition("address", "The SM clock."),
+    "gpu_max_clock_hertz": Definition("address", "The highest SM clock."),
+    "gpu_utilisation_ratio": Definition("address", "The share of time that the GPU was busy."),
+    "gpu_power_watts": Definition("address", "The power drawn."),
+    "gpu_power_limit_watts": Definition("address", "The power limit in force."),
+    "gpu_fan_ratio": Definition("address", "The commanded speed of the GPU's fastest fan. It can pass 1."),
+    "gpu_fan_rpm": Definition("address", "The measured speed of the GPU's fan."),
+    "gpu_path_bytes_per_second": Definition(
+        "address", "The bandwidth of the slowest hop to the CPU, once awake."
+    ),
+    "gpu_nic_distance": Definition(
+        "address", "The path to the nearest data NIC: 0 PIX, 1 PXB, 2 PHB, 3 NODE, 4 SYS."
+    ),
+    "gpu_drive_distance": Definition("address", "The path to the nearest NVMe drive, on the same scale."),
+    "gpu_pcie_replays_total": Definition("address", "PCIe replays since the GPU was reset."),
+    "gpu_memory_errors_total": Definition(
+        "address kind", "Corrected and uncorrected ECC errors in this boot."
+    ),
+    "gpu_nvlinks_active": Definition("address", "The number of active NVLinks."),
+    "pcie_link_width": Definition("address", "The lanes in use on the link above this device."),
+    "pcie_link_expected_width": Definition("address", "The lanes that both ends support."),
+    "pcie_link_generation": Definition("address", "The link's generation now. An idle GPU lowers it."),
+    "pcie_link_expected_generation": Definition("address", "The generation that both ends support."),
+    "pcie_errors_total": Definition(
+        "address kind", "Correctable and uncorrectable errors at both ends of the link."
+    ),
+    "chassis_fan_rpm": Definition("fan", "A chassis fan's measured speed."),
+    "source_up": Definition("source", "1 if the source gave evidence."),
+    "source_last_success_timestamp_seconds": Definition("source", "When the source last gave evidence."),
+    "layout_info": Definition("fingerprint", "1. Machines that are built alike share a fingerprint."),
+    "paused": Definition("", "1 while the daemon has let go of the driver."),
+    "stale": Definition("", "1 when the daemon's sampler has stopped, and its verdicts have expired."),
+    "build_info": Definition("version", "1, with dl-audit's version."),
+}
+
+
+class Liveness(NamedTuple):
+    last_success: dict[str, float]
+    paused: bool = False
+    stale: bool = False
+
+
+def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
+    yield "status", (), STATUS_CODES[report.status]
+    gpus = {_address(row) for row in report.gpus}
+    for result in report.results:
+        if result.verdict != "fail":
+            continue
+        if result.waived:
+            yield "waived", (result.check, result.subject), 1
+            continue
+        yield "finding", (result.check, result.severity.value, result.subject), 1
+        yield from (
+            ("finding_gpu", (result.check, result.subject, a), 1) for a in result.affects if a in gpus
+        )
+    counts = Counter((result.check, result.verdict) for result in report.results)
+    for check in sorted({check for check, _ in counts}):
+        yield from (
+            ("results", (check, verdict), counts[check, verdict]) for verdict in ("pass", "fail", "unknown")
+        )
+    for row in report.gpus:
+        yield from _gpu_points(row)
+    for link in report.links:
+        yield "pcie_link_width", (link.address,), link.width
+        yield "pcie_link_expected_width", (link.address,), link.expected_width
+        yield "pcie_link_generation", (link.address,), link.generation
+        yield "pcie_link_expected_generation", (link.address,), link.expected_generation
+        yield "pcie_errors_total", (link.address, "correctable"), link.correctable_errors
+        yield "pcie_errors_total", (link.address, "uncorrectable"), link.uncorrectable_errors
+    yield from (("chassis_fan_rpm", (fan,), rpm) for fan, rpm in report.fans_rpm.items())
+    for source, up in report.sources.items():
+        yield "source_up", (source,), up
+        yield "source_last_success_timestamp_seconds", (source,), liveness.last_success.get(source)
+    yield "layout_info", (report.fingerprint,), 1 if report.fingerprint else None
+    yield "paused", (), liveness.paused
+    yield "stale", (), liveness.stale
+    yield "build_info", (__version__,), 1
+
+
+def _address(row: GpuRow) -> str:
+    return row.address or f"GPU{row.index}"
+
+
+def _gpu_points(row: GpuRow) -> Iterator[Point]:
+    def scaled(value: float | None, factor: float) -> float | None:
+        return None if value is None else round(value * factor, 6)
+
+    address = _address(row)
+    gpu = (address,)
+    yield "gpu_info", (address, row.index, row.uuid, row.name, row.slot, row.numa_node), 1
+    yield "gpu_temperature_celsius", (address, "core"), row.celsius
+    yield "gpu_temperature_celsius", (address, "memory"), row.memory_celsius
+    yield from (("gpu_throttled", (address, reason), on) for reason, on in (row.throttled or {}).items())
+    yield from (
+        ("gpu_throttled_seconds_total", (address, r), s) for r, s in (row.throttled_seconds or {}).items()
+    )
+    yield "gpu_clock_hertz", gpu, scaled(row.megahertz, 1e6)
+    yield "gpu_max_clock_hertz", gpu, scaled(row.max_megahertz, 1e6)
+    yield "gpu_utilisation_ratio", gpu, scaled(row.utilisation_percent, 0.01)
+    yield "gpu_power_watts", gpu, row.watts
+    yield "gpu_power_limit_watts", gpu, row.limit_watts
+    yield "gpu_fan_ratio", gpu, scaled(row.fan_percent, 0.01)
+    yield "gpu_fan_rpm", gpu, row.fan_rpm
+    yield "gpu_path_bytes_per_second", gpu, scaled(row.path_gigabytes_per_second, 1e9)
+    yield "gpu_nic_distance", gpu, PATH_CLASSES.index(row.nearest_nic.path) if row.nearest_nic else None
+    yield "gpu_drive_distance", gpu, PATH_CLASSES.index(row.nearest_drive.path) if row.nearest_drive else None
+    yield "gpu_pcie_replays_total", gpu, row.replays
+    yield "gpu_memory_errors_total", (address, "corrected"), row.corrected_memory_errors
+    yield "gpu_memory_errors_total", (address, "uncorrected"), row.uncorrected_memory_errors
+    yield "gpu_nvlinks_active", gpu, row.active_nvlinks
+
+
+class _OneFamily:
+    def __init__(self, name: str, series: dict[tuple[object, ...], float]) -> None:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        self._family = kind(f"dl_audit_{name}", METRICS[name].help, labels=METRICS[name].labels.split())
+        # Two odd names can clean up to the same label, and a repeated series would fail the scrape.
+        cleaned = {
+            tuple("" if v is None else printable(str(v)) for v in labels): value
+            for labels, value in series.items()
+        }
+        for labels, value in cleaned.items():
+            self._family.add_metric(labels, value)
+
+    def collect(self) -> Iterable[Metric]:
+        return [self._family]
+
+
+class Exposition:
+    """Renders reports. Most families do not change from one to the next, so their text is kept."""
+
+    def __init__(self) -> None:
+        self._rendered: dict[str, tuple[dict[tuple[object, ...], float], bytes]] = {}
+
+    def render(self, report: Report, liveness: Liveness | None = None) -> bytes:
+        if liveness is None:
+            liveness = Liveness(
+                {source: report.time for source, up in report.sources.items() if up and report.time}
+            )
+        families: dict[str, dict[tuple[object, ...], float]] = {name: {} for name in METRICS}
+        for name, labels, value in _points(report, liveness):
+            if value is not None:
+                families[name][labels] = value
+        for name, series in families.items():
+            if name not in self._rendered or self._rendered[name][0] != series:
+                self._rendered[name] = series, generate_latest(_OneFamily(name, series)) if series else b""
+        return b"".join(text for _, text in self._rendered.values())

@@ -1,0 +1,98 @@
+"""Words that several renderers share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from auditor import wording
+from auditor.model import pci
+from auditor.report import GpuRow, LoadRow, Neighbour, Report, Result, Severity
+
+UNKNOWN, NOT_APPLICABLE = "?", "-"
+GPU_COLUMNS = ("GPU", "Address", "Slot", "Link", "Possible", "Node", "NIC", "Drive", "Temp", "Fan")
+LOAD_COLUMNS = ("Under load", "Alone, in / out", "Path", "Together", "Share", "Heated")
+LOAD_LEGEND = "Copies in GB/s, beside what the path, or its share of it, should carry."
+
+
+def tally(report: Report) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    waived = sum(result.waived for result in report.results)
+    pieces = [
+        counts[Severity.CRITICAL] and f"{counts[Severity.CRITICAL]} critical",
+        counts[Severity.WARNING] and wording.count(counts[Severity.WARNING], "warning"),
+        counts[Severity.INFO] and f"{counts[Severity.INFO]} info",
+        waived and f"{waived} waived",
+        f"{report.count('pass')} passed",
+        f"{report.count('unknown')} unknown",
+    ]
+    return ", ".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def name_of(subject: str, report: Report) -> str:
+    index = next((row.index for row in report.gpus if row.address == subject), None)
+    return pci.short(subject) if index is None else f"GPU {index}"
+
+
+def load_cells(row: LoadRow, report: Report) -> list[str]:
+    def measured(to_gpu: float | None, from_gpu: float | None, expected: float | None) -> list[str]:
+        if to_gpu is None:
+            return [NOT_APPLICABLE, NOT_APPLICABLE]
+        return [f"{to_gpu:.1f} / {from_gpu:.1f}", str(expected or UNKNOWN)]
+
+    return [
+        name_of(row.address, report),
+        *measured(row.to_gpu, row.from_gpu, row.predicted),
+        *measured(row.to_gpu_together, row.from_gpu_together, row.predicted_together),
+        f"{row.heated_seconds:.0f} s",
+    ]
+
+
+def gpu_cells(row: GpuRow, report: Report) -> list[str]:
+    complete = [kind.value for kind in report.layout.complete] if report.layout else []
+    present = {device.kind.value for device in report.layout.devices} if report.layout else set()
+
+    def known(value: object, unit: str = "") -> str:
+        return UNKNOWN if value in (None, "") else f"{value}{unit}"
+
+    def near(neighbour: Neighbour | None, kind: str) -> str:
+        if neighbour is None:
+            return NOT_APPLICABLE if kind in complete and kind not in present else UNKNOWN
+        return f"{neighbour.name.rpartition(' ')[2]} {neighbour.path}"
+
+    now, possible = ("C2C", NOT_APPLICABLE) if row.coherent else (UNKNOWN, UNKNOWN)
+    if link := row.link:
+        speed = link.gigabytes_per_second and f"{link.gigabytes_per_second:.1f}GB/s"
+        now = known(wording.link(link.generation, link.width) or speed) + "*" * link.idle
+        possible = known(wording.link(link.expected_generation, link.expected_width))
+    fan = known(row.fan_rpm, "rpm") if row.fan_rpm is not None else known(row.fan_percent, "%")
+    return [
+        known(row.index),
+        known(row.address and pci.short(row.address)),
+        row.slot or "",
+        "LOST" if row.lost else now,
+        possible,
+        known(row.numa_node),
+        near(row.nearest_nic, "nic"),
+        near(row.nearest_drive, "drive"),
+        known(row.celsius, "°C"),
+        NOT_APPLICABLE if row.fan_count == 0 else fan,
+    ]
+
+
+def like_findings(results: Iterable[Result]) -> list[list[Result]]:
+    groups: dict[object, list[Result]] = {}
+    for result in results:
+        if result.verdict == "fail":
+            groups.setdefault((result.check, result.severity, result.waived), []).append(result)
+    return list(groups.values())
+
+
+def gaps(report: Report) -> dict[str, str]:
+    """Each reason for unknown results, with the checks that it holds up."""
+    checks: dict[str, Counter[str]] = {}
+    for result in report.results:
+        if result.verdict == "unknown":
+            checks.setdefault(result.message, Counter())[result.check] += 1
+    return {
+        message: ", ".join(check + (f" ({number})" if number > 1 else "") for check, number in counts.items())
+        for message, counts in checks.items()
+    }

@@ -1,0 +1,63 @@
+"""The topology for a terminal: as a tree, and as a matrix of paths."""
+
+from auditor.model import pci
+from auditor.render.terminal import STYLES, Page
+from auditor.topology import Branch, Topology
+
+_LINK_COLUMN = 40
+_LEGEND = (
+    "PIX: one switch. PXB: several switches. PHB: one host bridge. NODE: one NUMA node. SYS: "
+    "between NUMA nodes. "
+    "These are PCIe paths; NVLink is not shown."
+)
+
+
+def write_tree(page: Page, topology: Topology) -> None:
+    for place in topology.tree:
+        page.line((place.name, "bold"), f" ({place.model})" if place.model else "")
+        _children(page, place, "")
+    if not topology.names:
+        page.line("No GPU, data NIC or NVMe drive was found.")
+
+
+def _children(page: Page, parent: Branch, prefix: str) -> None:
+    for branch in parent.children:
+        last = branch is parent.children[-1]
+        lead = prefix + ("└─ " if last else "├─ ")
+        place = (f" {pci.short(branch.address)}" if branch.address else "") + (
+            f", slot {branch.slot}" if branch.slot else ""
+        )
+        padding = " " * max(_LINK_COLUMN - len(lead + branch.name + place), 1)
+        style = STYLES["critical"] if branch.faults else ""
+        mark = f"  << {', '.join(branch.faults)}" if branch.faults else ""
+        page.line(
+            lead,
+            (branch.name, "bold" if branch.kind == "gpu" else ""),
+            place + padding,
+            (branch.link + mark, style),
+        )
+        _children(page, branch, prefix + ("   " if last else "│  "))
+
+
+def write_matrix(page: Page, topology: Topology) -> None:
+    """GPUs run across, so that it fits however many NICs and drives there are."""
+    classes = {
+        pair: path.path_class or "?"
+        for path in topology.paths
+        for pair in ((path.a, path.b), (path.b, path.a))
+    }
+    names = {
+        subject: name.replace("GPU ", "GPU") if len(name) < 8 else name
+        for subject, name in topology.names.items()
+    }
+    gpus = [subject for subject, name in names.items() if name.startswith("GPU")]
+    if not gpus:
+        page.line("No GPU was found.")
+        return
+    rows = (
+        [name, *("X" if gpu == subject else classes[gpu, subject] for gpu in gpus)]
+        for subject, name in names.items()
+    )
+    page.table(["", *(names[gpu].removeprefix("GPU ") for gpu in gpus)], rows)
+    page.line()
+    page.paragraph((_LEGEND, "dim"))

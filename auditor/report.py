@@ -1,0 +1,150 @@
+"""The result of an audit. These structs are the JSON that `now --format json` prints."""
+
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+from auditor.model.layout import Layout
+
+SCHEMA = 1
+Status = Literal["ok", "warning", "critical", "unknown"]
+Outcome = Literal["pass", "fail", "unknown"]
+
+
+class Severity(Enum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return ("info", "warning", "critical").index(self.value)
+
+
+class Evidence(Struct):
+    source: str
+    name: str
+    value: str
+
+
+class Result(Struct):
+    """One check's verdict on one subject. Unless it failed, `severity` is what a failure would be."""
+
+    check: str
+    verdict: Outcome
+    severity: Severity
+    waived: bool
+    subject: str
+    affects: list[str]
+    message: str
+    remedy: str | None
+    evidence: list[Evidence]
+    waiver_reason: str | None = None
+
+    @property
+    def is_finding(self) -> bool:
+        return self.verdict == "fail" and not self.waived
+
+
+class LinkRow(Struct):
+    """A link as it runs, and as both of its ends allow."""
+
+    address: str
+    width: int | None = None
+    generation: int | None = None
+    expected_width: int | None = None
+    expected_generation: int | None = None
+    idle: bool = False
+    gigabytes_per_second: float | None = None
+    correctable_errors: int | None = None
+    uncorrectable_errors: int | None = None
+
+
+class Neighbour(Struct):
+    name: str
+    address: str | None
+    path: str
+
+
+class GpuRow(Struct):
+    address: str | None
+    index: int | None
+    name: str | None
+    numa_node: int | None
+    uuid: str | None = None
+    slot: str | None = None
+    lost: bool = False
+    coherent: bool = False
+    link: LinkRow | None = None
+    path_gigabytes_per_second: float | None = None
+    nearest_nic: Neighbour | None = None
+    nearest_drive: Neighbour | None = None
+    celsius: int | None = None
+    memory_celsius: int | None = None
+    megahertz: int | None = None
+    max_megahertz: int | None = None
+    utilisation_percent: int | None = None
+    watts: float | None = None
+    limit_watts: float | None = None
+    fan_count: int | None = None
+    fan_percent: int | None = None
+    fan_rpm: int | None = None
+    throttled: dict[str, bool] | None = None
+    throttled_seconds: dict[str, float] | None = None
+    replays: int | None = None
+    corrected_memory_errors: int | None = None
+    uncorrected_memory_errors: int | None = None
+    active_nvlinks: int | None = None
+
+
+class LoadRow(Struct):
+    """What `--load` measured on one GPU, in GB/s, beside what its path should carry."""
+
+    address: str
+    to_gpu: float | None
+    from_gpu: float | None
+    predicted: float | None
+    to_gpu_together: float | None
+    from_gpu_together: float | None
+    predicted_together: float | None
+    heated_seconds: float
+    remark: str | None
+
+
+class Report(Struct):
+    schema: int
+    status: Status
+    gpus: list[GpuRow]
+    results: list[Result]
+    host: str | None = None
+    time: float | None = None
+    summary: str = ""
+    notes: list[str] = []
+    sources: dict[str, bool] = {}
+    links: list[LinkRow] = []
+    fans_rpm: dict[str, float] = {}
+    load: list[LoadRow] = []
+    layout: Layout | None = None
+    fingerprint: str | None = None
+
+    @property
+    def findings(self) -> list[Result]:
+        return [result for result in self.results if result.is_finding]
+
+    def count(self, verdict: Outcome) -> int:
+        return sum(result.verdict == verdict for result in self.results)
+
+    def exit_code(self, fail_on: Severity) -> int:
+        if any(finding.severity.rank >= fail_on.rank for finding in self.findings):
+            return 1
+        return 0 if self.gpus and self.status != "unknown" else 3
+
+
+def status_of(results: list[Result], has_gpus: bool) -> Status:
+    severities = {result.severity for result in results if result.is_finding}
+    if Severity.CRITICAL in severities:
+        return "critical"
+    if Severity.WARNING in severities:
+        return "warning"
+    return "ok" if has_gpus else "unknown"

@@ -1,0 +1,54 @@
+"""Writes the modelled recordings in fixtures/. Run it from the checkout: python -m scripts.make_fixtures"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from auditor import recording
+from tests.rig import models
+from tests.rig.devices import set_port
+from tests.rig.server import Server
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+A_SECOND = {0.5: None, 1: None}
+
+
+def faulty(folder: str) -> tuple[Server, dict]:
+    server = models.hgx(folder)
+    server.switches[2].width = 8
+    set_port(server.nics[2], "mlx5_2", 200)
+    server.gpus[5].nvml |= {"celsius": 87, "margin": 0, "reasons": 0x20, "clock": 1245}
+    server.drives[7].width = 2
+    return server, A_SECOND
+
+
+def throttling(folder: str) -> tuple[Server, dict]:
+    """Four cards warm up under load, and the two in the middle of the stack reach 80 °C."""
+    server = models.workstation(folder)
+
+    def at(second: int) -> None:
+        for gpu, plateau in zip(server.gpus, (74, 82, 81, 76), strict=True):
+            celsius = round(plateau - (plateau - 45) * 0.87**second)
+            hot = celsius >= 80
+            gpu.nvml |= {"celsius": celsius, "fan0": celsius - 17, "reasons": 0x20 if hot else 0x4}
+            gpu.nvml["clock"] = 1470 - 90 * (celsius - 80) if hot else 2010 - 3 * celsius
+
+    at(0)
+    return server, {second: lambda second=second: at(second) for second in range(1, 36)}
+
+
+MODELS = {
+    "hgx-healthy": ("a healthy 8-GPU HGX server.", lambda folder: (models.hgx(folder), A_SECOND)),
+    "hgx-faulty": ("an 8-GPU HGX server with several faults.", faulty),
+    "workstation-throttling": ("a 4-GPU workstation that throttles at 80 °C.", throttling),
+    "dgx1-like": ("a server built like a DGX-1.", lambda folder: (models.dgx1(folder), A_SECOND)),
+    "dgx2-like": ("a server built like a DGX-2.", lambda folder: (models.dgx2(folder), A_SECOND)),
+    "cloud-guest": ("a 4-GPU cloud guest.", lambda folder: (models.guest(folder), A_SECOND)),
+}
+
+if __name__ == "__main__":
+    for name, (description, build) in MODELS.items():
+        with TemporaryDirectory() as folder:
+            server, changes = build(folder)
+            made = server.record(changes)
+        made.header.description = description
+        (FIXTURES / f"{name}.jsonl.gz").write_bytes(recording.encode(made, compress=True))

@@ -1,0 +1,249 @@
+"""PCI functions, and the config space and sysfs files that each one shows."""
+
+import struct
+from dataclasses import dataclass, field
+
+GIB = 1 << 30
+SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
+ENDPOINT, ROOT, UPSTREAM, DOWNSTREAM = 0, 4, 5, 6
+
+
+@dataclass(eq=False)
+class Device:
+    id: str
+    class_code: int
+    max_generation: int = 5
+    max_width: int = 16
+    role: int = ENDPOINT
+    driver: str | None = None
+    subsystem: str = "0000:0000"
+    # How the link above it trained; None is as well as both ends allow.
+    generation: int | None = None
+    width: int | None = None
+    slot: str | None = None
+    acs: int | None = None
+    speed_frozen: bool = False
+    fallen: bool = False
+    asleep: bool = False
+    correctable: int = 0
+    uncorrectable: int = 0
+    files: dict = field(default_factory=dict)  # More files; None takes one away.
+    nvml: dict | None = None  # Keys of nvml.c.
+    children: list = field(default_factory=list)
+    parent: "Device | None" = None
+    address: str = ""
+    node: int = 0
+    buses: tuple = (0, 0)
+
+    def add(self, child):
+        child.parent = self
+        self.children.append(child)
+        return child
+
+    def plug(self, device, generation=5, width=16):
+        """Put a device behind a new port of this switch."""
+        port_id = self.files.get("port_id", self.id)
+        port = Device(port_id, 0x0604, generation, width, DOWNSTREAM, "pcieport", self.subsystem, acs=0)
+        return self.add(port).add(device)
+
+    def walk(self):
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def link(self):
+        lower = self if self.role in (ENDPOINT, UPSTREAM) else next(iter(self.children), None)
+        if lower is None:
+            return 1, 0
+        upper = lower.parent or lower
+        return (
+            lower.generation or min(lower.max_generation, upper.max_generation),
+            min(lower.max_width, upper.max_width) if lower.width is None else lower.width,
+        )
+
+    def config(self):
+        if self.fallen:
+            return b"\xff" * 4096
+        space, is_bridge = bytearray(4096), self.role != ENDPOINT
+        struct.pack_into("<HHHHxxHxxB", space, 0, *_ids(self.id), 6, 0x10, self.class_code, is_bridge)
+        space[0x34] = 0x60
+        if is_bridge:
+            space[0x18:0x1B] = int(self.address[-7:-5], 16), *self.buses
+            struct.pack_into("<BBxxHH", space, 0xA0, 0x0D, 0, *_ids(self.subsystem))
+        else:
+            struct.pack_into("<HH", space, 0x2C, *_ids(self.subsystem))
+        generation, width = self.link
+        struct.pack_into("<BBH", space, 0x60, 0x10, 0xA0 * is_bridge, 2 | self.role << 4)
+        struct.pack_into(
+            "<IxxH", space, 0x6C, self.max_generation | self.max_width << 4, generation | width << 4
+        )
+        struct.pack_into("<H", space, 0x90, self.max_generation | self.speed_frozen << 5)
+        struct.pack_into(
+            "<IQ", space, 0x100, 0x10003 | (0x110 << 20) * (self.acs is not None), self.serial_number
+        )
+        if self.acs is not None:
+            struct.pack_into("<IHH", space, 0x110, 0x1000D, 0x5F, self.acs)
+        return bytes(space)
+
+    @property
+    def serial_number(self):
+        return 0xC0FFEE0300AB0000 + int(self.address[-7:-5], 16)
+
+    def sysfs(self):
+        generation, width = (0, 63) if self.fallen else self.link
+        files = {
+            **dict(zip(("vendor", "device"), (f"0x{part}" for part in self.id.split(":")), strict=True)),
+            **dict(
+                zip(
+                    ("subsystem_vendor", "subsystem_device"),
+                    (f"0x{p}" for p in self.subsystem.split(":")),
+                    strict=True,
+                )
+            ),
+            "class": f"0x{self.class_code:04x}00",
+            "config": self.config(),
+            "irq": 0,
+            "numa_node": self.node,
+            "resource": "\n".join(["0x0 0x0 0x0"] * 7),
+            "uevent": f"PCI_SLOT_NAME={self.address}",
+        }
+        if self.max_width:
+            files |= {
+                "max_link_speed": f"{SPEEDS[self.max_generation]} GT/s PCIe",
+                "max_link_width": self.max_width,
+                "current_link_speed": f"{SPEEDS[generation]} GT/s PCIe" if generation else "Unknown",
+                "current_link_width": width,
+                "power/runtime_status": "suspended" if self.asleep else "active",
+                "aer_dev_correctable": f"RxErr {self.correctable}\nTOTAL_ERR_COR {self.correctable}",
+                "aer_dev_nonfatal": f"Undefined 0\nTOTAL_ERR_NONFATAL {self.uncorrectable}",
+                "aer_dev_fatal": "Undefined 0\nTOTAL_ERR_FATAL 0",
+            }
+        if self.role == ROOT:
+            files["aer_rootport_total_err_cor"] = sum(device.correctable for device in self.walk())
+            files["aer_rootport_total_err_nonfatal"] = sum(device.uncorrectable for device in self.walk())
+            files["aer_rootport_total_err_fatal"] = 0
+        return {
+            name: value
+            for name, value in (files | self.files).items()
+            if value is not None and name != "port_id"
+        }
+
+
+def _ids(pair):
+    return [int(part, 16) for part in pair.split(":")]
+
+
+def bars(largest, start=0x200000000000):
+    rows = [
+        (0xA0000000, 16 << 20, 0x40200),
+        (start, largest, 0x14220C),
+        (0, 1, 0),
+        (0x300000000000, 32 << 20, 0x14220C),
+    ]
+    rows += [(0, 1, 0)] * 3
+    return "\n".join(f"{begin:#018x} {begin + size - 1:#018x} {flags:#018x}" for begin, size, flags in rows)
+
+
+def nvidia(device_id, name, gibibytes, watts, clock, generation, *, nvlinks=0, fans=0, **readings):
+    """A GPU that is busy, cool and sound."""
+    nvml = {
+        "name": name,
+        "vbios": "96.00.74.00.01",
+        "memory": gibibytes * GIB,
+        "bar1": 128 * GIB,
+        "persistence": 1,
+        "virtualisation": 0,
+        "celsius": 62,
+        "pstate": 0,
+        "busy": 98,
+        "reasons": 0x4,
+        "clock": clock - 150,
+        "max_clock": clock,
+        "milliwatts": watts * 950,
+        "limit": watts * 1000,
+        "default_limit": watts * 1000,
+        "replays": 0,
+        "ecc0": 0,
+        "ecc1": 0,
+        "processes": 1,
+        "fans": fans,
+        **{f"fan{n}": 55 for n in range(fans)},
+        **{f"policy{n}": 0 for n in range(fans)},
+        **{f"nvlink{n}": 1 for n in range(nvlinks)},
+        **dict.fromkeys(("field161", "field162", "field163"), 0),
+    }
+    files = {"resource": bars(128 * GIB), "iommu_group/type": "identity", "power/control": "on"}
+    class_code = 0x0300 if fans else 0x0302
+    return Device(
+        f"10de:{device_id}", class_code, generation, driver="nvidia", nvml=nvml | readings, files=files
+    )
+
+
+def h100():
+    limits = {"margin": 25, "field82": 70, "field193": -8}
+    return nvidia(
+        "2330", "NVIDIA H100 80GB HBM3", 80, 700, 1980, 5, nvlinks=18, fabric=3, remap="0 0 0 0", **limits
+    )
+
+
+def v100(device_id="1db5", name="Tesla V100-SXM2-32GB", watts=300):
+    limits = {"threshold0": 90, "threshold1": 87, "threshold2": 85, "threshold3": 83, "field82": 60}
+    return nvidia(device_id, name, 32, watts, 1530, 3, nvlinks=6, retirement_pending=0, **limits)
+
+
+def a6000():
+    return nvidia(
+        "2230", "NVIDIA RTX A6000", 48, 300, 2100, 4, fans=1, threshold0=98, threshold1=95, threshold3=93
+    )
+
+
+def radeon(celsius=60, rpm=1800, class_code=0x0300, device_id="744c"):
+    sensors = {"name": "amdgpu", "temp1_label": "edge", "temp1_input": celsius * 1000, "temp1_crit": 100000}
+    sensors |= {"fan1_input": rpm, "pwm1": 128, "pwm1_enable": 2}
+    files = {f"hwmon/hwmon3/{name}": value for name, value in sensors.items()}
+    files |= {"gpu_busy_percent": 99, "mem_info_vram_total": 24 * GIB, "resource": bars(32 * GIB)}
+    return Device(f"1002:{device_id}", class_code, 4, driver="amdgpu", files=files)
+
+
+def switch(chip="1000:c030", generation=5, width=16, subsystem="1028:224b", port_id=None):
+    return Device(
+        chip, 0x0604, generation, width, UPSTREAM, "pcieport", subsystem, files={"port_id": port_id or chip}
+    )
+
+
+def infiniband(name, device_id="1021", gigabits=400, generation=5):
+    nic = Device(
+        f"15b3:{device_id}",
+        0x0207,
+        generation,
+        driver="mlx5_core",
+        files={f"net/ib{name[5:]}/operstate": "down"},
+    )
+    set_port(nic, name, gigabits)
+    return nic
+
+
+def set_port(nic, name, gigabits):
+    """0 Gb/s takes the port down."""
+    port = {
+        "state": "4: ACTIVE" if gigabits else "1: DOWN",
+        "rate": f"{gigabits or 10} Gb/sec (4X)",
+        "link_layer": "InfiniBand",
+    }
+    nic.files |= {f"infiniband/{name}/ports/1/{key}": value for key, value in port.items()}
+
+
+def ethernet(name, megabits, pci_id="8086:1563", generation=3, width=4):
+    return Device(
+        pci_id,
+        0x0200,
+        generation,
+        width,
+        files={f"net/{name}/operstate": "up", f"net/{name}/speed": megabits},
+    )
+
+
+def nvme(name, generation=4):
+    files = {f"nvme/{name}/model": "Modelled NVMe 3.84TB", f"nvme/{name}/serial": f"S6EXAMPLE{name[4:]:0>4}"}
+    return Device("144d:a824", 0x0108, generation, 4, driver="nvme", files=files)

@@ -1,0 +1,163 @@
+/* A stand-in libnvidia-ml.so.1. It answers from the lines "GPU KEY VALUE" in $STAND_IN/nvml, and reads the file
+ * again when it is replaced. GPU -1 is the driver, and the key * stands for every call. A value is a number, text,
+ * or one of !CODE, !hang, !stuck (which ignores SIGTERM) and !crash. A key that is not there is not supported. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, MAX_GPUS = 128, MAX_KEYS = 160 };
+typedef struct { char key[24], value[72]; } Line;
+typedef struct { int count; Line *lines; } Table;
+static Table tables[MAX_GPUS + 1];
+static struct stat loaded;
+
+static void refresh(void) {
+    char path[4096];
+    struct stat now;
+    snprintf(path, sizeof path, "%s/nvml", getenv("STAND_IN"));
+    if (stat(path, &now) || (now.st_ino == loaded.st_ino && !memcmp(&now.st_mtim, &loaded.st_mtim, sizeof now.st_mtim)))
+        return;
+    loaded = now;
+    for (int i = 0; i <= MAX_GPUS; i++) tables[i].count = 0;
+    FILE *file = fopen(path, "r");
+    Line line;
+    int gpu;
+    while (fscanf(file, "%d %23s %71[^\n]", &gpu, line.key, line.value) == 3) {
+        Table *table = &tables[gpu + 1];
+        if (!table->lines) table->lines = malloc(MAX_KEYS * sizeof(Line));
+        table->lines[table->count++] = line;
+    }
+    fclose(file);
+}
+
+static const char *find(long gpu, const char *key) {
+    for (int i = 0; i < tables[gpu + 1].count; i++)
+        if (!strcmp(tables[gpu + 1].lines[i].key, key)) return tables[gpu + 1].lines[i].value;
+    return NULL;
+}
+
+static int look_up(long gpu, const char *key, const char **value) {
+    if (!(*value = find(-1, "*")) && !(*value = find(gpu, "*")) && !(*value = find(gpu, key))) return NOT_SUPPORTED;
+    if (!strcmp(*value, "!crash")) raise(SIGSEGV);
+    if (!strcmp(*value, "!stuck")) signal(SIGTERM, SIG_IGN);
+    while (!strcmp(*value, "!hang") || !strcmp(*value, "!stuck")) pause();
+    return **value == '!' ? atoi(*value + 1) : OK;
+}
+
+static int number(long gpu, const char *key, int argument, long long *out) {
+    char name[40];
+    const char *value;
+    snprintf(name, sizeof name, key, argument);
+    int code = look_up(gpu, name, &value);
+    *out = code ? 0 : atoll(value);
+    return code;
+}
+
+static int text(long gpu, const char *key, char *out, unsigned size) {
+    const char *value;
+    refresh();
+    int code = look_up(gpu, key, &value);
+    if (!code) snprintf(out, size, "%s", value);
+    return code;
+}
+
+#define GPU (handle - 1)
+#define READ(key, argument, out) { long long n; refresh(); int code = number(GPU, key, argument, &n); out = n; return code; }
+#define PLAIN(name, type, key) int nvmlDevice##name(long handle, type *out) READ(key, 0, *out)
+#define INDEXED(name, type, key) int nvmlDevice##name(long handle, unsigned i, type *out) READ(key "%d", i, *out)
+#define TEXT(name, key) int nvmlDevice##name(long handle, char *out, unsigned size) { return text(GPU, key, out, size); }
+
+int nvmlInitWithFlags(unsigned flags) { long long n; refresh(); return number(-1, "init", 0, &n); }
+int nvmlShutdown(void) { return OK; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(-1, "driver", out, size); }
+int nvmlSystemGetNVMLVersion(char *out, unsigned size) { return text(-1, "library", out, size); }
+int nvmlDeviceGetCount_v2(unsigned *out) { long handle = 0; READ("count", 0, *out) }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *out) {
+    long long n;
+    refresh();
+    *out = index + 1;
+    return number(index, "index", 0, &n);
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *address, long *out) {
+    refresh();
+    for (int gpu = 0; find(gpu, "bus"); gpu++)
+        if (!strcasecmp(find(gpu, "bus") + 4, address)) return nvmlDeviceGetHandleByIndex_v2(gpu, out);
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetPciInfo_v3(long handle, struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; } *out) {
+    text(GPU, "bus", out->address, sizeof out->address);
+    READ("id", 0, out->id)
+}
+
+TEXT(GetName, "name") TEXT(GetUUID, "uuid") TEXT(GetSerial, "serial") TEXT(GetVbiosVersion, "vbios")
+PLAIN(GetIndex, unsigned, "index")
+PLAIN(GetMemoryInfo, long long, "memory")
+PLAIN(GetBAR1MemoryInfo, long long, "bar1")
+PLAIN(GetMaxPcieLinkWidth, unsigned, "max_width")
+PLAIN(GetMaxPcieLinkGeneration, unsigned, "system_generation")
+PLAIN(GetGpuMaxPcieLinkGeneration, unsigned, "own_generation")
+PLAIN(GetCurrPcieLinkWidth, unsigned, "width")
+PLAIN(GetCurrPcieLinkGeneration, unsigned, "generation")
+PLAIN(GetPcieReplayCounter, unsigned, "replays")
+PLAIN(GetNumFans, unsigned, "fans")
+PLAIN(GetFanSpeed, unsigned, "fan0")
+PLAIN(GetPowerUsage, unsigned, "milliwatts")
+PLAIN(GetEnforcedPowerLimit, unsigned, "limit")
+PLAIN(GetPowerManagementDefaultLimit, unsigned, "default_limit")
+PLAIN(GetC2cModeInfoV, unsigned, "c2c")
+PLAIN(GetVirtualizationMode, unsigned, "virtualisation")
+PLAIN(GetPersistenceMode, unsigned, "persistence")
+PLAIN(GetMigMode, unsigned, "mig")
+PLAIN(GetPerformanceState, unsigned, "pstate")
+PLAIN(GetUtilizationRates, unsigned, "busy")
+PLAIN(GetCurrentClocksEventReasons, long long, "reasons")
+PLAIN(GetRetiredPagesPendingStatus, unsigned, "retirement_pending")
+INDEXED(GetTemperatureThreshold, unsigned, "threshold")
+INDEXED(GetFanSpeed_v2, unsigned, "fan")
+INDEXED(GetFanControlPolicy_v2, unsigned, "policy")
+INDEXED(GetNvLinkState, unsigned, "nvlink")
+int nvmlDeviceGetClockInfo(long handle, unsigned kind, unsigned *out) READ("clock", 0, *out)
+int nvmlDeviceGetMaxClockInfo(long handle, unsigned kind, unsigned *out) READ("max_clock", 0, *out)
+int nvmlDeviceGetTotalEccErrors(long handle, unsigned kind, unsigned span, long long *out) READ("ecc%d", kind, *out)
+
+/* Drivers before 570 lack these symbols. */
+#ifndef OLD_DRIVER
+int nvmlDeviceGetTemperatureV(long handle, int *out) READ("celsius", 0, out[2])
+int nvmlDeviceGetMarginTemperature(long handle, int *out) READ("margin", 0, out[1])
+#else
+int nvmlDeviceGetTemperature(long handle, unsigned sensor, unsigned *out) READ("celsius", 0, *out)
+#endif
+
+int nvmlDeviceGetGpuFabricInfoV(long handle, struct { unsigned version; char uuid[16]; unsigned status, clique; char state; } *out)
+    READ("fabric", 0, out->state)
+
+int nvmlDeviceGetRemappedRows(long handle, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
+    char rows[72];
+    int code = text(GPU, "remap", rows, sizeof rows);
+    if (!code) sscanf(rows, "%u %u %u %u", correctable, uncorrectable, pending, failed);
+    return code;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, void *processes) {
+    long long n;
+    refresh();
+    int code = number(GPU, "processes", 0, &n);
+    *count = n;
+    return code ? code : n && !processes ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetFieldValues(long handle, int count, struct { unsigned id, scope; long long at, latency; unsigned type, code; long long value; } *fields) {
+    refresh();
+    for (int i = 0; i < count; i++) {
+        fields[i].type = 4;
+        fields[i].code = number(GPU, "field%d", fields[i].id, &fields[i].value);
+    }
+    return OK;
+}

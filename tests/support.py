@@ -1,0 +1,135 @@
+"""What many tests share."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parent.parent
+CORPUS = ROOT.parent / "shared/corpus"
+SAMPLES = ROOT / "tests/samples"
+DL_AUDIT = str(Path(sys.executable).with_name("dl-audit"))
+needs_corpus = pytest.mark.skipif(
+    not CORPUS.is_dir(), reason="the corpus of real dumps is not beside the checkout"
+)
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def need(tool):
+    """A system tool's path. Without it a test is skipped, and fails in CI."""
+    return shutil.which(tool, path=f"{SYSTEM_PATH}:/usr/sbin:/sbin") or lacking(tool)
+
+
+SYSTEM_PATH = os.environ["PATH"]
+
+
+def run(*arguments, **options):
+    """dl-audit as its user runs it. Whatever happens, it prints no traceback."""
+    done = subprocess.run(
+        [DL_AUDIT, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
+    )
+    assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
+    return done
+
+
+def fixture(name):
+    return ROOT / f"fixtures/{name}.jsonl.gz"
+
+
+def eventually(condition, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def alarms(report):
+    """The warnings and criticals."""
+    return {(f.check, f.subject, f.severity.value) for f in report.findings if f.severity.rank}
+
+
+def results(report, check):
+    return [result for result in report.results if result.check == check]
+
+
+def verdicts(report, check):
+    return {result.verdict for result in results(report, check)}
+
+
+def finding(report, check):
+    (only,) = [result for result in results(report, check) if result.verdict == "fail"]
+    return only
+
+
+class Daemon:
+    """`dl-audit serve` on loopback, watching a rig (or, with none, whatever its options name)."""
+
+    def __init__(self, folder, rig=None, *options, interval=0.05, environment=None):
+        self.port, self.state, self._log = free_port(), Path(folder, "state"), Path(folder, "daemon.log")
+        self.url = f"http://127.0.0.1:{self.port}"
+        Path(folder).mkdir(exist_ok=True)
+        self._command = [DL_AUDIT, "serve", "--listen", f"127.0.0.1:{self.port}", "--state-dir", self.state]
+        self._command += ["--interval", interval, *(["--sysroot", rig.write().root] if rig else []), *options]
+        self._environment = (rig.environment if rig else dict(os.environ)) | (environment or {})
+
+    def __enter__(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(list(map(str, self._command)), env=self._environment, stderr=log)
+
+        def serving():
+            assert self.process.poll() is None, self.log
+            with contextlib.suppress(OSError):
+                return self.get("/metrics")
+
+        eventually(serving)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(30)
+        assert "Traceback" not in self.log and "internal error" not in self.log, self.log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def get(self, path):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self.url + path, timeout=20
+        ) as answer:
+            return answer.read().decode()
+
+    def series(self, name, **labels):
+        """The samples of dl_audit_NAME that have those labels."""
+        lines = "\n".join(
+            line for line in self.get("/metrics").splitlines() if line.startswith(f"dl_audit_{name}")
+        )
+        samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
+        return [s for s in samples if s.name == f"dl_audit_{name}" and labels.items() <= s.labels.items()]
+
+    def value(self, name, **labels):
+        return next((sample.value for sample in self.series(name, **labels)), None)
+
+    def alarms(self):
+        return {
+            (s.labels["check"], s.labels["subject"])
+            for s in self.series("finding")
+            if s.labels["severity"] != "info"
+        }
