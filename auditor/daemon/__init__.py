@@ -1,0 +1,1 @@
+"""`dl-audit serve`: sampling in the background, and answering from a cache."""

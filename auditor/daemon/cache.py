@@ -1,0 +1,44 @@
+"""The daemon's last report, as `now --cached` finds it. It is scratch, not a stored format."""
+
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from auditor.errors import NoAudit
+from auditor.topology import Ticket
+
+FILE_NAME = "report.json"
+
+
+class _Cached(Struct):
+    boot_id: str
+    # On the monotonic clock, which all processes share, and which setting the time does not move.
+    written: float
+    stale_after: float
+    ticket: Ticket
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text()
+
+
+def encode(ticket: Ticket, stale_after: float) -> bytes:
+    return msgspec.json.encode(_Cached(_boot_id(), time.monotonic(), stale_after, ticket))
+
+
+def read(folder: Path) -> Ticket:
+    try:
+        cached = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Cached)
+    except OSError as error:
+        raise NoAudit(f"no report from a daemon in {folder} ({error.strerror})") from error
+    except (msgspec.DecodeError, ValueError) as error:
+        raise NoAudit(
+            f"the report in {folder} is damaged, or from another release; restart the daemon"
+        ) from error
+    age = time.monotonic() - cached.written
+    if cached.boot_id != _boot_id() or not 0 <= age <= cached.stale_after:
+        since = f"{age:.0f} s old" if cached.boot_id == _boot_id() else "from an earlier boot"
+        raise NoAudit(f"the daemon's last report is stale ({since}); see whether it is running")
+    return cached.ticket

@@ -1,0 +1,33 @@
+"""What a report says once it is too old to trust."""
+
+from msgspec.structs import replace
+
+from auditor.report import GpuRow, Report, Result
+
+_WHY = "The daemon has not sampled for too long."
+_HOW = "See `journalctl -u dl-audit`."
+
+
+def stale_after(interval: float) -> float:
+    return max(5 * interval, 5.0)
+
+
+def expired(report: Report, *, keep_findings: bool) -> Report:
+    """Passes never outlive the sampler. Findings stay while it is only waiting for a driver that hangs."""
+
+    def expire(result: Result) -> Result:
+        if keep_findings and result.verdict == "fail":
+            return result
+        return replace(
+            result, verdict="unknown", waived=False, message=f"{_WHY} {_HOW}", remedy=_HOW, evidence=[]
+        )
+
+    return replace(
+        report,
+        status=report.status if keep_findings and report.status != "ok" else "unknown",
+        gpus=[GpuRow(g.address, g.index, g.name, g.numa_node, g.uuid, g.slot) for g in report.gpus],
+        results=[expire(result) for result in report.results],
+        sources=dict.fromkeys(report.sources, False),
+        links=[],
+        fans_rpm={},
+    )

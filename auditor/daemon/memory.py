@@ -1,0 +1,76 @@
+"""What the daemon remembers across restarts: the GPUs that it has seen, and their links under load."""
+
+import logging
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from auditor.model import pci
+from auditor.model.claims import Kind
+from auditor.model.layout import Device, pair
+from auditor.model.machine import Identity, Machine
+from auditor.model.window import LoadedLink
+
+FORMAT = 1
+FILE_NAME = "state.json"
+log = logging.getLogger(__name__)
+
+
+class Memory(Struct):
+    format: int
+    boot_id: str | None = None
+    gpus: list[Identity] = []
+    loaded_links: dict[str, LoadedLink] = {}
+    paused_until: float = 0.0
+
+    def meet(self, machine: Machine) -> None:
+        """Learn the machine's GPUs, and tell it which of the old ones are gone."""
+        if (boot_id := machine.host.boot_id.maybe) != self.boot_id:
+            # Links train anew at boot. Keeping the old reading would blame a riser that was just mended.
+            self.boot_id, self.loaded_links = boot_id, {}
+        if Kind.GPU not in machine.complete and not machine.sources.get("nvml"):
+            return  # Seeing nothing is no proof of loss.
+        present = [
+            Identity(
+                g.subject,
+                g.card.index.maybe,
+                g.model.maybe,
+                g.card.uuid.maybe,
+                g.card.serial.maybe,
+                g.slot,
+                machine.known_node(g),
+            )
+            for g in machine.gpus
+        ]
+        _, missing, _ = pair([_as_device(gpu) for gpu in self.gpus], [_as_device(gpu) for gpu in present])
+        gone = {(device.address, device.serial) for device in missing}
+        machine.vanished = [gpu for gpu in self.gpus if (gpu.address, gpu.uuid) in gone]
+        self.gpus = [*present, *machine.vanished]
+
+
+def _as_device(gpu: Identity) -> Device:
+    return Device(Kind.GPU, id="gpu", address=gpu.address, slot=gpu.slot, serial=gpu.uuid)
+
+
+def load(folder: Path | None) -> Memory:
+    if folder is None:
+        return Memory(FORMAT)
+    path = folder / FILE_NAME
+    try:
+        memory = msgspec.json.decode(path.read_bytes(), type=Memory)
+        if memory.format > FORMAT:
+            raise ValueError(f"it has format {memory.format}, from a later release")
+        if not all(pci.valid_generation(link.generation) for link in memory.loaded_links.values()):
+            raise ValueError("it holds a link generation that does not exist")
+        return memory
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+        aside = next(p for n in range(1, 10**6) if not (p := folder / f"{FILE_NAME}.damaged-{n}").exists())
+        try:
+            path.rename(aside)
+            log.warning("%s is damaged (%s); it is set aside as %s", path, error, aside.name)
+        except OSError:
+            log.warning("%s is damaged (%s), and cannot be set aside; it is ignored", path, error)
+    return Memory(FORMAT)

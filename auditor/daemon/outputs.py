@@ -1,0 +1,96 @@
+"""What the daemon writes: its log of findings, its state, its last report and the textfile."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from auditor import storage
+from auditor.daemon import cache, memory
+from auditor.errors import InputError
+from auditor.report import Report, Result
+from auditor.topology import Ticket
+
+log = logging.getLogger(__name__)
+
+
+class Outputs:
+    def __init__(self, state_dir: Path | None, textfile: Path | None, stale_after: float) -> None:
+        self._state_dir, self._textfile, self._stale_after = state_dir, textfile, stale_after
+        self._findings: dict[tuple[str, str], Result] = {}
+        self._failing: set[Path] = set()
+        self._saved_state = b""
+        self._cache_due = 0.0
+        in_state = [state_dir / memory.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
+        for path in filter(None, (textfile, *in_state)):
+            with contextlib.suppress(OSError):
+                storage.discard_scratch_of(path)
+
+    def _write(self, path: Path, data: bytes, *, durable: bool = False) -> bool:
+        """A full or read-only disk is told of once, and stops nothing."""
+        try:
+            storage.write_atomically(path, data, durable=durable)
+        except InputError as error:
+            if path not in self._failing:
+                log.warning("%s; carrying on without it", error)
+            self._failing.add(path)
+            return False
+        if path in self._failing:
+            self._failing.remove(path)
+            log.info("%s can be written again", path)
+        return True
+
+    def save_state(self, remembered: memory.Memory) -> None:
+        data = msgspec.json.encode(remembered)
+        if (
+            self._state_dir
+            and data != self._saved_state
+            and self._write(self._state_dir / memory.FILE_NAME, data, durable=True)
+        ):
+            self._saved_state = data
+
+    def publish(self, report: Report, metrics: bytes, ticket: Callable[[], Ticket], *, urgent: bool) -> None:
+        changed = self._log_changes(report)
+        if self._textfile:
+            self._write(self._textfile, metrics)
+        if self._state_dir and (changed or urgent or time.monotonic() >= self._cache_due):
+            self._cache_due = time.monotonic() + self._stale_after / 2
+            self._write(self._state_dir / cache.FILE_NAME, cache.encode(ticket(), self._stale_after))
+
+    def _log_changes(self, report: Report) -> bool:
+        before, self._findings = self._findings, {(f.check, f.subject): f for f in report.findings}
+        started = [
+            f
+            for key, f in self._findings.items()
+            if key not in before or before[key].severity is not f.severity
+        ]
+        for finding in started:
+            log.warning(
+                "started: %s %s %s: %s",
+                finding.severity.value,
+                finding.check,
+                finding.subject,
+                finding.message,
+            )
+        for check, subject in (ended := sorted(before.keys() - self._findings.keys())):
+            now = next((r for r in report.results if (r.check, r.subject) == (check, subject)), None)
+            reason = (
+                " (waived)"
+                if now and now.waived
+                else " (now unknown)"
+                if now and now.verdict == "unknown"
+                else ""
+            )
+            log.info("ended: %s %s%s", check, subject, reason)
+        return bool(started or ended)
+
+    def close(self, expired_metrics: bytes) -> None:
+        """These files outlive us, and must not go on saying that all is well."""
+        if self._textfile:
+            self._write(self._textfile, expired_metrics)
+        if self._state_dir:
+            with contextlib.suppress(OSError):
+                (self._state_dir / cache.FILE_NAME).unlink()

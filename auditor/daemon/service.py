@@ -1,0 +1,218 @@
+"""The daemon's loop: sample, judge, publish, and wait for the next moment or for a request."""
+
+import logging
+import os
+import select
+import signal
+import sys
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from auditor import assemble, audit, baseline, policy, topology
+from auditor.checks import CHECKS
+from auditor.checks.base import Case
+from auditor.daemon import memory
+from auditor.daemon.board import Board
+from auditor.daemon.control import Control
+from auditor.daemon.http import Server
+from auditor.daemon.notify import Notifier
+from auditor.daemon.outputs import Outputs
+from auditor.daemon.throttling import ThrottleClock
+from auditor.daemon.watcher import Watcher
+from auditor.errors import InputError
+from auditor.live.child import Patience
+from auditor.live.probe import Probe
+from auditor.live.udev import DeviceEvents
+from auditor.model import layout
+from auditor.model.window import RATE_SECONDS
+from auditor.recording import Recording
+from auditor.report import Result
+from auditor.wording import printable
+
+log = logging.getLogger("auditor")
+PACES = {"survey", "checkup", "sample"}
+EVENT_SETTLING_SECONDS = 0.2  # One hot-plug sends a burst of events.
+
+
+class Settings(Struct):
+    root: Path
+    recording: Recording | None
+    listen: str
+    interval: float
+    timeout: float
+    textfile: Path | None
+    state_dir: Path | None
+    config: Path | None
+    baseline: Path | None
+    root_evidence: Path | None
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._read_rules()
+        if settings.textfile and not settings.textfile.parent.is_dir():
+            raise InputError(
+                f"cannot write {settings.textfile}: there is no folder {settings.textfile.parent}"
+            )
+        self._replayed = assemble.replay(settings.recording) if settings.recording else None
+        self._notifier, self._board = Notifier(), Board(settings.interval)
+        self._server = Server(settings.listen, self._board)
+        self._control = _open_control(settings.state_dir)
+        self._events = None if self._replayed else _open_events()
+        self._memory = memory.load(settings.state_dir)
+        self._outputs = Outputs(settings.state_dir, settings.textfile, self._board.stale_after)
+        self._probe = Probe(settings.root, Patience(settings.timeout, self._beat))
+        self._probe.waits_for_bmc = False
+        self._watcher = Watcher(self._probe, self._memory, settings.interval, settings.root_evidence)
+        self._results: dict[str, list[Result]] = {}
+        self._throttling, self._sampled = ThrottleClock(), time.monotonic()
+        self._pause_ends: float | None = None
+        self._reload_wanted = False
+        self._wakeup, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup_writer)
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reload_wanted", True))
+
+    def _read_rules(self) -> None:
+        path = self._settings.baseline
+        self._policy, self._baseline = (
+            policy.load(self._settings.config),
+            baseline.load(path) if path else None,
+        )
+
+    def _beat(self) -> None:
+        self._board.heartbeat = time.monotonic()
+        self._notifier.feed_watchdog()
+
+    def run(self) -> None:
+        self._server.start()
+        log.info(
+            "serving on http://%s:%d/metrics",
+            self._settings.listen.rpartition(":")[0],
+            self._server.server_address[1],
+        )
+        try:
+            if (left := self._memory.paused_until - time.time()) > 0:
+                self._hold(min(left, 86400))
+            self._cycle()
+            self._notifier.send("READY=1")
+            while True:
+                self._wait(self._sampled + self._settings.interval)
+                self._cycle()
+        except KeyboardInterrupt:
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, signal.SIG_IGN)
+            self._notifier.send("STOPPING=1")
+            log.info("stopping")
+        finally:
+            self._probe.close()
+            self._outputs.close(self._board.expired(keep_findings=False))
+            if self._control:
+                self._control.close()
+
+    def _cycle(self) -> None:
+        self._beat()
+        before, self._sampled = self._sampled, time.monotonic()
+        if self._pause_ends is not None and self._sampled >= self._pause_ends:
+            self._hold(0)
+        self._watcher.history.seconds = max(
+            RATE_SECONDS, 2 * self._policy.thresholds.sustained_throttle_seconds
+        )
+        machine, window, paces = (*self._replayed, set()) if self._replayed else self._watcher.step()
+        case = Case(machine, window, self._policy.thresholds, self._baseline)
+        if not self._results:
+            paces = PACES
+        for check in CHECKS.values():
+            if check.pace in paces:
+                self._results[check.id] = audit.run_checks([check], case, self._policy)
+        if "checkup" in paces:
+            self._layout = layout.project(machine, window)
+        report = audit.report_on(
+            case, [r for results in self._results.values() for r in results], self._layout, time.time()
+        )
+        self._throttling.advance(report.gpus, min(self._sampled - before, 2 * self._settings.interval))
+        self._outputs.save_state(self._memory)
+        metrics = self._board.post(report, self._pause_ends is not None)
+        self._outputs.publish(
+            report, metrics, lambda: topology.ticket(case, report), urgent="survey" in paces
+        )
+
+    def _wait(self, until: float) -> None:
+        """Always looks once, so that requests are heard even when sampling takes all the time."""
+        while True:
+            self._beat()
+            if self._pause_ends is not None:
+                until = min(until, self._pause_ends)
+            longest = min(until - time.monotonic(), self._notifier.feed_seconds)
+            watched = [self._wakeup, *(source.fileno() for source in (self._control, self._events) if source)]
+            ready, _, _ = select.select(watched, [], [], max(longest, 0))
+            if self._wakeup in ready:
+                os.read(self._wakeup, 64)
+            if self._reload_wanted:
+                self._reload()
+                return
+            if self._control and self._control.fileno() in ready:
+                self._control.answer(self._pause)
+            if self._events and self._events.fileno() in ready and self._events.drain():
+                self._watcher.hardware_changed()
+                until = min(until, time.monotonic() + EVENT_SETTLING_SECONDS)
+            if time.monotonic() >= until:
+                return
+
+    def _reload(self) -> None:
+        self._reload_wanted = False
+        try:
+            self._read_rules()
+        except InputError as error:
+            log.error("not reloaded, and the old configuration stays: %s", error)
+            return
+        self._results.clear()
+        self._watcher.hardware_changed()
+        log.info("reloaded the configuration")
+
+    def _pause(self, seconds: float) -> bool:
+        self._hold(seconds)
+        self._cycle()
+        return not (seconds and self._probe.nvml.stuck)
+
+    def _hold(self, seconds: float) -> None:
+        if seconds or self._pause_ends is not None:
+            log.info(f"paused for {seconds:.0f} s: the driver is free" if seconds else "resumed")
+            self._watcher.let_go(bool(seconds))
+        self._pause_ends = time.monotonic() + seconds if seconds else None
+        self._memory.paused_until = time.time() + seconds if seconds else 0.0
+
+
+def _open_control(folder: Path | None) -> Control | None:
+    try:
+        return Control(folder) if folder else None
+    except OSError as error:
+        log.warning(
+            "cannot use the state folder %s (%s), so `pause` and `now --cached` will not work",
+            folder,
+            error.strerror,
+        )
+        return None
+
+
+def _open_events() -> DeviceEvents | None:
+    try:
+        return DeviceEvents()
+    except (ImportError, OSError) as error:
+        log.warning("no udev events (%s); polling for changes instead", error)
+        return None
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
+
+
+def run(settings: Settings) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_OneLine())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    Daemon(settings).run()

@@ -1,0 +1,40 @@
+"""Writes out the units, dashboards and rules that ship with the package."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from auditor import bundled, storage
+from auditor.errors import InputError
+
+UNIT_COMMAND = "/opt/dl-audit/bin/dl-audit"
+
+
+def _command() -> str:
+    """This installation's dl-audit, as a unit file has to spell it."""
+    script = Path(sys.argv[0]).absolute()
+    words = [str(script)] if script.name == "dl-audit" else [sys.executable, "-m", "auditor"]
+    escaped = (word.replace("%", "%%") for word in words)
+    return " ".join(
+        w if re.fullmatch(r"[\w/.%+-]+", w) else '"' + re.sub(r'(["\\])', r"\\\1", w) + '"' for w in escaped
+    )
+
+
+def write(target: Path) -> Iterator[Path]:
+    for name in ("systemd", "dashboards", "integrations"):
+        source = bundled.folder(name)
+        for path in sorted(source.rglob("*")):
+            if not path.is_file() or path.suffix in (".py", ".pyc"):
+                continue
+            destination, text = target / name / path.relative_to(source), path.read_text(encoding="utf-8")
+            try:
+                destination.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"cannot write in {target}: {error.strerror}") from error
+            storage.write_atomically(
+                destination, (text.replace(UNIT_COMMAND, _command()) if name == "systemd" else text).encode()
+            )
+            if text.startswith("#!"):
+                destination.chmod(0o755)
+            yield destination

@@ -1,0 +1,217 @@
+"""Decides what to read, and when: surveys, checkups and samples of the live machine."""
+
+import math
+import time
+from collections import deque
+from pathlib import Path
+
+from auditor import assemble, recording
+from auditor.daemon.memory import Memory
+from auditor.dumps import files
+from auditor.errors import InputError
+from auditor.facts import Gap
+from auditor.live.probe import Probe
+from auditor.model import linkstate
+from auditor.model.driver import Fault
+from auditor.model.machine import Machine
+from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Sample, Window
+from auditor.recording import Frame, Reader
+from auditor.sources import config_space, sysfs
+
+SAMPLES_PER_CHECKUP = 5
+SURVEY_SECONDS = 300.0
+RENEW_SECONDS = 60.0
+MAX_RETRY_INTERVALS = 15
+REST_SECONDS = 30.0
+ERROR_MEMORY_SECONDS = 3600.0  # For how long a new uncorrectable error stays new.
+ROOT_EVIDENCE_SECONDS = 600.0
+
+
+class History:
+    """The latest samples, with older ones thinned out, so that memory stays flat at any interval."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.recent: deque[Sample] = deque(maxlen=SETTLING_SAMPLES)
+        self._older: deque[Sample] = deque()
+        self.checkups: list[Checkup] = []
+
+    def add_sample(self, sample: Sample) -> None:
+        leaving = self.recent[0] if len(self.recent) == SETTLING_SAMPLES else None
+        if leaving and (not self._older or leaving.time - self._older[-1].time >= self.seconds / 40):
+            self._older.append(Sample(leaving.time, gpus=leaving.gpus))
+        while self._older and sample.time - self._older[0].time > self.seconds:
+            self._older.popleft()
+        self.recent.append(sample)
+
+    def add_checkup(self, checkup: Checkup) -> None:
+        kept: list[Checkup] = []
+        for old in self.checkups[:-1]:
+            age = checkup.time - old.time
+            spacing = 5 if age < 2 * RATE_SECONDS else 600
+            if age < ERROR_MEMORY_SECONDS and (not kept or old.time - kept[-1].time >= spacing):
+                kept.append(old)
+        self.checkups = [*kept, *self.checkups[-1:], checkup]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self._older, *self.recent]
+
+
+class Watcher:
+    def __init__(self, probe: Probe, memory: Memory, interval: float, root_evidence: Path | None) -> None:
+        self._probe, self._memory, self._interval, self._root_evidence = (
+            probe,
+            memory,
+            interval,
+            root_evidence,
+        )
+        self.history = History(RATE_SECONDS)
+        self._machine: Machine | None = None
+        self._outline: object = None
+        self._samples_taken = self._retries = 0
+        self._survey_due = self._renewal_due = self._rest_ends = 0.0
+        self._retry_due = math.inf
+        self._root_evidence_stamp: float | None = None
+
+    def hardware_changed(self) -> None:
+        self._outline = None
+
+    def let_go(self, paused: bool) -> None:
+        self._probe.nvml.withheld = Gap.PAUSED if paused else None
+        if paused:
+            self._probe.nvml.release()
+            self._probe.commands.close()
+        self._outline, self._samples_taken = None, 0
+
+    def step(self) -> tuple[Machine, Window, set[str]]:
+        """Read what is due. Returns the paces at which checks have something new to judge."""
+        paces, paused = {"sample"}, self._probe.nvml.withheld is not None
+        self._read_root_evidence()
+        reader = self._probe.reader()
+        # During a reset, devices come and go; the picture from before the pause is kept.
+        if self._machine is None or (not paused and self._needs_survey(reader, self._machine)):
+            self._machine, self._samples_taken = self._survey(), 0
+            paces.add("survey")
+            reader = self._probe.reader()
+        machine, history = self._machine, self.history
+        history.add_sample(assemble.sample(reader, machine))
+        if self._samples_taken % SAMPLES_PER_CHECKUP == 0:
+            history.add_checkup(assemble.checkup(reader, machine))
+            paces.add("checkup")
+        self._samples_taken += 1
+        current = list(history.recent)
+        linkstate.remember_loaded(machine.links, current, self._memory.loaded_links)
+        self._plan_retry(machine, current[-1])
+        self._let_idle_gpus_sleep(machine, current)
+        # A GPU that has stopped answering must not go on passing on its last readings.
+        if any(
+            not state.celsius.known and before.gpus.get(gpu, state).celsius.known
+            for before in current
+            for gpu, state in current[-1].gpus.items()
+        ):
+            current = current[-1:]
+        return (
+            machine,
+            Window(history.samples, current, history.checkups, self._memory.loaded_links, paused=paused),
+            paces,
+        )
+
+    def _outline_of(self, reader: Reader, machine: Machine) -> object:
+        """A few cheap reads that change when a survey would. udev's events do not reach every container."""
+        gpus = [gpu.subject for gpu in machine.gpus if gpu.on_bus]
+        return reader.guarded(
+            lambda: [
+                reader.listing(sysfs.DEVICES).maybe,
+                *((sysfs.driver_of(reader, a).maybe, sysfs.is_asleep(reader, a).maybe) for a in gpus),
+            ]
+        )
+
+    def _needs_survey(self, reader: Reader, machine: Machine) -> bool:
+        now, session = time.monotonic(), self._probe.nvml
+        if now >= self._retry_due or self._outline_of(reader, machine) != self._outline:
+            self._probe.commands.forget(assemble.LSPCI, assemble.LSPCI_IN_FULL, assemble.TOPO)
+            session.renew()
+            return True
+        if now >= self._renewal_due or session.library_replaced:
+            self._renewal_due = now + RENEW_SECONDS
+            if not session.troubled and not session.renew():
+                return True
+        return now >= self._survey_due
+
+    def _survey(self) -> Machine:
+        self._probe.nvml.resting.clear()
+        reader = self._probe.reader()
+        machine = assemble.survey(reader, remembered=self._memory.gpus)
+        self._memory.meet(machine)
+        # From the survey's own reads, so that a change during it is seen by the next step.
+        self._outline = self._outline_of(reader, machine)
+        now = time.monotonic()
+        self._survey_due, self._renewal_due, self._retry_due = (
+            now + SURVEY_SECONDS,
+            now + RENEW_SECONDS,
+            math.inf,
+        )
+        return machine
+
+    def _plan_retry(self, machine: Machine, sample: Sample) -> None:
+        faults = {state.fault.maybe for state in sample.gpus.values()} | {
+            gpu.card.fault.maybe for gpu in machine.gpus
+        }
+        if machine.nvidia_gpus or machine.driver.fault.maybe is not Fault.UNREACHABLE:
+            faults.add(machine.driver.fault.maybe)
+        unlisted = any(not (gpu.card.fault.known or gpu.function.asleep.maybe) for gpu in machine.nvidia_gpus)
+        if not (faults - {None, Fault.NONE} or unlisted or self._probe.nvml.troubled):
+            self._retries, self._retry_due = 0, math.inf
+        elif self._retry_due == math.inf:
+            self._retries += 1
+            self._retry_due = time.monotonic() + self._interval * min(
+                2 ** min(self._retries, 8), MAX_RETRY_INTERVALS
+            )
+
+    def _let_idle_gpus_sleep(self, machine: Machine, recent: list[Sample]) -> None:
+        """An open handle keeps a GPU awake, so one that could sleep is left alone for long enough to."""
+        session, now = self._probe.nvml, time.monotonic()
+        if now >= self._rest_ends:
+            session.resting.clear()
+        idle = {
+            gpu.subject
+            for gpu in machine.nvidia_gpus
+            if gpu.function.may_sleep.maybe and recent[-1].gpus[gpu.subject].awake is False
+        }
+        if idle:
+            session.resting |= idle
+            self._rest_ends = now + REST_SECONDS
+            session.release()
+
+    def _read_root_evidence(self) -> None:
+        if self._root_evidence is None:
+            return
+        try:
+            stamp = self._root_evidence.stat().st_mtime
+            if abs(time.time() - stamp) > ROOT_EVIDENCE_SECONDS:
+                raise InputError("it is too old to trust")
+            if stamp == self._root_evidence_stamp:
+                return
+            self._root_evidence_stamp = stamp
+            recorded = recording.decode(
+                files.read_text(self._root_evidence)[0] or "?", str(self._root_evidence)
+            )
+            entries = [
+                entry for frame in (recorded.survey, *recorded.samples) for entry in frame.entries.values()
+            ]
+            wanted = [e for e in entries if e.op in ("bytes", "run", "log")]
+        except (OSError, InputError):
+            wanted = []
+        before, self._probe.privileged = self._probe.privileged, Frame(0, {(e.op, e.key): e for e in wanted})
+        if _settings(before) != _settings(self._probe.privileged):
+            self._survey_due = 0
+
+
+def _settings(privileged: Frame) -> dict[str, int | None]:
+    """What in root's evidence calls for a new survey. Other bits of config space change all the time."""
+    return {
+        entry.key: config_space.decode("", bytes.fromhex(entry.value), "").function.acs_control.maybe
+        for entry in privileged.of("bytes")
+        if entry.value
+    }
