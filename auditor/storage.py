@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from auditor import pasting
 from auditor.errors import InputError
 
 T = TypeVar("T")
@@ -65,11 +66,8 @@ def read_toml(path: Path, shape: type[T]) -> T:
 
 
 def parse_toml(text: str, name: str, shape: type[T]) -> T:
-    # Text copied from a web page brings its code fence and no-break spaces. Line numbers stay true.
-    lines = [
-        "" if line.lstrip().startswith("```") else line for line in text.replace("\xa0", " ").splitlines()
-    ]
+    cleaned = pasting.PROMPT_OR_FENCE.sub("", pasting.clean(text))  # Line numbers stay true.
     try:
-        return msgspec.toml.decode("\n".join(lines), type=shape, strict=False)
+        return msgspec.toml.decode(cleaned, type=shape, strict=False)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise InputError(f"{name}: {str(error).replace('`$.', '`')}") from error

@@ -85,13 +85,13 @@ class Daemon:
         self.port, self.state, self._log = free_port(), Path(folder, "state"), Path(folder, "daemon.log")
         self.url = f"http://127.0.0.1:{self.port}"
         Path(folder).mkdir(exist_ok=True)
-        self._command = [DL_AUDIT, "serve", "--listen", f"127.0.0.1:{self.port}", "--state-dir", self.state]
-        self._command += ["--interval", interval, *(["--sysroot", rig.write().root] if rig else []), *options]
+        self.command = [DL_AUDIT, "serve", "--listen", f"127.0.0.1:{self.port}", "--state-dir", self.state]
+        self.command += ["--interval", interval, *(["--sysroot", rig.write().root] if rig else []), *options]
         self._environment = (rig.environment if rig else dict(os.environ)) | (environment or {})
 
     def __enter__(self):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(list(map(str, self._command)), env=self._environment, stderr=log)
+            self.process = subprocess.Popen(list(map(str, self.command)), env=self._environment, stderr=log)
 
         def serving():
             assert self.process.poll() is None, self.log

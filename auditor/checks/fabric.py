@@ -178,6 +178,8 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
             message = f"{name} is down, while {len(up)} of its like {'is' if len(up) == 1 else 'are'} up."
             yield failed(message, remedy, severity=WARNING if exception else INFO)
         if not port.gigabits:
+            if port.up:
+                yield undecided("The evidence does not show the ports' speeds.", "")
             continue
         rate = Fact(port.gigabits, "sysfs", f"{port.name} rate")
         usual = max(multimode([port.gigabits, *filter(None, (each.gigabits for each in up))]))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor import assemble, recording
+from auditor import assemble, pasting, recording
 from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.recording import Entry, Frame, Header, Recording
@@ -51,7 +51,7 @@ class Importer:
             return
         from auditor.dumps import bug_report, pasted  # Replaying a recording need not load every parser.
 
-        is_binary, text = "\0" in text[:4096], pasted.clean(text)
+        is_binary, text = "\0" in text[:4096], pasting.clean(text)
         if bug_report.is_bug_report(text):
             entries, cut_short = list(bug_report.entries(text, name)), not bug_report.is_whole(text)
         else:

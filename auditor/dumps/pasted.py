@@ -1,29 +1,11 @@
 """Finds the dumps in text as people save it."""
 
-import re
 from collections.abc import Iterator
 
 from auditor.errors import InputError
+from auditor.pasting import PROMPT_OR_FENCE
 from auditor.sources import kernel_log, lspci_tree, matrix, smi
 from auditor.sources.formats import FORMATS
-
-# `user@host:~$ command`, `[user@host dir]# command`, `(env) $ command`, `PS C:\> command`, and code fences.
-_NOISE = re.compile(
-    r"^[ \t]*(?:```.*|~~~.*"
-    r"|(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200})?\$(?: .*)?"
-    r"|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200}#(?: .*)?|PS [A-Z]:.*)$",
-    re.M,
-)
-_QUOTED = re.compile(r"^> ?", re.M)
-
-
-def clean(text: str) -> str:
-    text = matrix.ANSI.sub(
-        "", text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    )
-    if text.lstrip().startswith(">"):
-        text = _QUOTED.sub("", text)
-    return re.sub(r"(?<![ \t])[ \t]+$", "", text.replace("\0", ""), flags=re.M)
 
 
 def dumps_in(text: str, name: str) -> Iterator[tuple[str, str]]:
@@ -33,7 +15,7 @@ def dumps_in(text: str, name: str) -> Iterator[tuple[str, str]]:
     if "<!ENTITY" in text:
         raise InputError(f"{name} defines XML entities, which no dump does; it is not read")
     # A prompt ends one command's output, and holds a host name that recordings should not keep.
-    for piece in _NOISE.split(text):
+    for piece in PROMPT_OR_FENCE.split(text):
         if "GPU0" in piece:
             piece = matrix.plain(piece)
         starts = sorted(

@@ -38,7 +38,9 @@ def parse(text: str) -> Claims:
     promised = re.search(r"([0-9]{1,5}) structures occupying", text)
     cut_short = promised is not None and len(pieces) // 2 < int(promised[1]) and "End Of Table" not in text
     # Half of the DIMMs would look like an unbalanced machine, so the type that was cut is dropped.
-    last_kind = int(pieces[-2]) if pieces and (cut_short or not _ends_whole(pieces)) else None
+    last_kind = (
+        int(pieces[-2]) if pieces and (cut_short or not _ends_whole(int(pieces[-2]), records)) else None
+    )
     records.pop(last_kind or -1, None)
 
     cpus = [cpu for cpu in records.get(4, []) if cpu.get("Status", "").startswith("Populated")]
@@ -68,11 +70,13 @@ def silent(reason: Fact[Any]) -> Host:
     return Host(dimms=reason, supplies=reason)
 
 
-def _ends_whole(pieces: list[str]) -> bool:
-    """Whether a listing that ends in DIMMs ends with a whole one."""
-    if len(pieces) < 4 or pieces[-2] != "17" or pieces[-4] != "17":
+def _ends_whole(last_kind: int, records: dict[int, list[Record]]) -> bool:
+    """Whether a listing that ends in DIMMs has them all. Each memory array says how many slots it has."""
+    if last_kind != 17:
         return True
-    return "Locator" in pieces[-1] and ("Part Number" in pieces[-1]) == ("Part Number" in pieces[-3])
+    dimms, slots = records[17], sum(_number(array.get("Number Of Devices")) for array in records.get(16, []))
+    only_dimms = records.keys() == {17}
+    return "Locator" in dimms[-1] and (len(dimms) >= slots if slots else only_dimms)
 
 
 def _slot_name(designation: str) -> str:

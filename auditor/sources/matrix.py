@@ -9,9 +9,9 @@ import re
 from auditor.facts import Fact
 from auditor.model.claims import Claims, Matrix
 from auditor.model.host import parse_ranges
+from auditor.pasting import ANSI
 
 HEADER = re.compile(r"^[ \t]*GPU0(?:[ \t]+(?!X\s)\S.*)?\n\s{0,200}GPU0[ \t]+X\b", re.M)
-ANSI = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])")
 # Pasting drops the escape character and leaves the rest of nvidia-smi's underline code.
 _BARE_UNDERLINE = re.compile(r"(?:\^\[|\ufffd)?\[[04]m")
 _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C")

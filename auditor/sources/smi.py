@@ -154,7 +154,11 @@ def _claims(header: Table, tables: list[Table]) -> Claims:
 
 
 def _text(value: str) -> str | None:
-    return None if value in ("", "N/A") or value.startswith("[") or "Unknown Error" in value else value
+    return (
+        None
+        if value in ("", "N/A") or re.fullmatch(r"\[[\w/ ]*\]", value) or "Unknown Error" in value
+        else value
+    )
 
 
 def _in(unit: str) -> Callable[[str], int]:

@@ -1,0 +1,255 @@
+"""Each dump format, and the ways in which people save it."""
+
+import gzip
+import json
+import re
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from auditor.audit import audit
+from auditor.dumps import files, importer
+from auditor.errors import InputError
+from auditor.render import line, metrics, page, terminal, text
+from auditor.topology import ticket
+from tests.support import SAMPLES, alarms, run
+
+SWITCH, COOL, HOT = "0000:09:00.0", "0000:0b:00.0", "0000:0c:00.0"
+NARROW = {("pcie-width", SWITCH, "critical")}
+HEAT = {(check, HOT, "warning") for check in ("gpu-hot", "thermal-throttle", "fan-curve")}
+XID = {("gpu-xid", COOL, "critical")}
+EXPECTED = {
+    "lspci.vvv.txt": (2, NARROW),
+    "lspci.xxx.txt": (2, NARROW),
+    "lspci.nn.txt": (2, set()),
+    "lspci.tv.txt": (2, set()),
+    "smi.q.txt": (2, HEAT),
+    "smi.xml": (2, HEAT),
+    "old-smi.q.txt": (1, {("power-limit", "0000:05:00.0", "warning")}),
+    "smi-error.txt": (0, {("gpu-driver", "machine", "critical")}),
+    "topo.txt": (2, set()),
+    "nvlink.txt": (2, {("nvlink", "GPU1", "critical")}),
+    "hwloc-v1.xml": (1, {("numa-memory", "node1", "warning")}),
+    "hwloc-v2.xml": (2, {("numa-gpu-balance", "machine", "warning")}),
+    "dmesg.txt": (1, XID),
+    "dmidecode.txt": (0, set()),
+    "ipmi.sdr.txt": (0, {("chassis-fan", "fan:FAN2", "critical")}),
+    "ipmi.sensor.txt": (0, {("psu", "psu:PS2", "critical")}),
+    "nvidia-bug-report.log": (2, NARROW | HEAT | XID),
+}
+ONE_MACHINE = ["lspci.vvv.txt", "smi.q.txt", "topo.txt", "dmidecode.txt", "dmesg.txt", "nvlink.txt"]
+TOGETHER = NARROW | HEAT | XID | {("numa-gpu-balance", "machine", "warning"), ("nvlink", HOT, "critical")}
+ADDRESS = r"\b[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
+SAVED_AS = {
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "spaces": lambda text: text.expandtabs(8),
+    "one space for a tab": lambda text: text.replace("\t", " "),
+    "indented": lambda text: textwrap.indent(text, "    "),
+    "quoted": lambda text: textwrap.indent(text, "> ", lambda _: True),
+    "coloured": lambda text: re.sub("(?m)^(.+)$", "\x1b[01;32m\\1\x1b[0m", text),
+    "prompt": lambda text: f"ops@node7:~$ sudo some-command\n{text}ops@node7:~$ ",
+    "root prompt": lambda text: f"[root@node7 ~]# some-command\n{text}[root@node7 ~]# ",
+    "fenced": lambda text: f"Here it is:\n```console\n{text.strip()}\n```\nThanks!\n",
+    "trailing spaces": lambda text: text.replace("\n", "  \n"),
+    "stripped": str.strip,
+    "upper-case addresses": lambda text: re.sub(ADDRESS, lambda match: match[0].upper(), text),
+    "lower-case addresses": lambda text: re.sub(ADDRESS, lambda match: match[0].lower(), text),
+}
+
+
+def sample(name):
+    return (SAMPLES / name).read_text(encoding="utf-8")
+
+
+def audited(*contents):
+    reader = importer.Importer()
+    for number, content in enumerate(contents):
+        reader.add_text(content.removeprefix("\ufeff"), name=f"dump{number}")
+    return audit(reader.finish())
+
+
+def outcome(report):
+    return [(r.check, r.subject, r.verdict, r.severity) for r in report.results], report.notes
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_format(name):
+    report = audited(sample(name)).report
+    assert (len(report.gpus), alarms(report)) == EXPECTED[name]
+    assert not any("cut short" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_dump_as_people_save_it_gives_the_clean_verdicts(name, tmp_path):
+    clean = outcome(audited(sample(name)).report)
+    for style, save in SAVED_AS.items():
+        (tmp_path / "dump").write_bytes(save(sample(name)).encode())
+        assert outcome(audit(importer.load([tmp_path / "dump"])).report) == clean, style
+
+
+def test_dumps_merge_as_files_a_folder_one_paste_or_standard_input(tmp_path):
+    for name in ONE_MACHINE:
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress(sample(name).encode()))
+    (tmp_path / "notes.md").write_text("Bought in March.")
+    from_folder = audit(importer.load([tmp_path])).report
+    assert alarms(from_folder) == alarms(audited(*map(sample, ONE_MACHINE)).report) == TOGETHER
+    assert "notes.md" in from_folder.notes[0]
+    for glue in ("$ next\n", ""):
+        done = run("now", "--from", "-", "--format", "json", input=glue.join(map(sample, ONE_MACHINE)))
+        failed = [
+            r
+            for r in json.loads(done.stdout)["results"]
+            if r["verdict"] == "fail" and r["severity"] != "info"
+        ]
+        assert {(r["check"], r["subject"], r["severity"]) for r in failed} == TOGETHER
+
+
+@pytest.mark.parametrize("flags", ["-vv", "-nnDvvv", "-xxx", "-nxxxx", "-vxxx"])
+def test_the_real_lspci_and_our_decoder_agree_on_the_rig(hgx, flags):
+    hgx.switches[1].width, hgx.nics[2].generation = 8, 3
+    live, dumped = hgx.audit(), audited(hgx.lspci(flags)).report
+
+    def links(report):
+        return [
+            (k.address, k.width, k.generation, k.expected_width, k.expected_generation) for k in report.links
+        ]
+
+    assert links(dumped) == links(live)
+    assert alarms(dumped) == {alarm for alarm in alarms(live) if alarm[0].startswith("pcie")}
+
+
+def test_a_tree_gives_the_paths_that_a_partial_listing_lacks(hgx):
+    gpus_only = hgx.lspci("-vvv", "-d", "10de:")
+    assert audited(gpus_only).report.gpus[0].nearest_nic is None
+    machine = audited(gpus_only, hgx.lspci("-vvv", "-d", "15b3:"), hgx.lspci("-t")).case.machine
+    assert [machine.path(gpu, nic) for gpu, nic in zip(machine.gpus, machine.nics, strict=True)] == [
+        "PIX"
+    ] * 8
+
+
+def test_hwloc_gives_bandwidth_and_invents_no_width():
+    link = audited(sample("hwloc-v2.xml")).report.gpus[0].link
+    assert (link.width, link.generation, round(link.gigabytes_per_second)) == (None, None, 32)
+
+
+def test_a_matrix_alone_names_gpus_by_index():
+    report = audited(sample("topo.txt")).report
+    assert [(gpu.address, gpu.index) for gpu in report.gpus] == [(None, 0), (None, 1)]
+    assert {r.subject for r in report.results if r.check == "nic-placement"} == {"GPU0", "GPU1"}
+
+
+def test_an_xid_of_an_earlier_boot_is_left_out():
+    assert alarms(audited(sample("dmesg.txt") + "[    0.000000] Linux version 6.8.0\n").report) == set()
+
+
+def test_nvidia_smi_naming_a_gpu_that_it_cannot_reach():
+    report = audited(
+        sample("lspci.nn.txt"), f"Unable to determine the device handle for GPU{HOT.upper()}: Unknown Error"
+    ).report
+    assert alarms(report) == {("gpu-lost", HOT, "critical")}
+
+
+def test_a_bug_report_with_binary_runs_or_a_cut_gzip_stream(tmp_path):
+    data = (
+        sample("nvidia-bug-report.log")
+        .encode()
+        .replace(b"dmesg:\n", b"dmesg:\n" + bytes(range(256)) * 50 + b"\n")
+    )
+    (tmp_path / "whole").write_bytes(data)
+    assert alarms(audit(importer.load([tmp_path / "whole"])).report) == NARROW | HEAT | XID
+    (tmp_path / "cut").write_bytes(gzip.compress(data)[:-200])
+    report = audit(importer.load([tmp_path / "cut"])).report
+    assert alarms(report) >= NARROW and "cut short" in report.notes[0]
+
+
+def test_a_snapshot_gives_the_live_links_and_reads_nothing_outside_itself(hgx, tmp_path):
+    hgx.switches[3].width = 4
+    hgx.write()
+    (hgx.root / "proc/sys/kernel/hostname").unlink()
+    (tmp_path / "outside").write_text("outside")
+    (hgx.root / "proc/sys/kernel/hostname").symlink_to(tmp_path / "outside")
+    report = audit(importer.load([hgx.root])).report
+    assert ("pcie-width", hgx.switches[3].address, "critical") in alarms(report)
+    assert (report.host, report.gpus[0].celsius, report.gpus[7].numa_node) == (None, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (bytes(range(256)) * 9, "is binary"),
+        (b"Dear vendor,\n", "no known format"),
+        ("GPU0 X".encode("utf-16"), "UTF-16"),
+        (b"\x1f\x8b\x08garbage", "damaged gzip"),
+        (b'<!DOCTYPE t [<!ENTITY a SYSTEM "file:///nothing">]><topology>&a;</topology>', "entities"),
+        (b"<topology>" + b"<object>" * 500, "limit of 200 levels"),
+        (b'{"dl_audit_recording": 99}\n', "upgrade dl-audit"),
+        (
+            "".join(f"{n >> 8:04x}:{n & 255:02x}:00.0 0600: 8086:1234\n" for n in range(50_000)).encode(),
+            "limit of 20000",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_line_that_names_the_file_or_the_limit(content, cause, tmp_path):
+    (tmp_path / "input").write_bytes(content)
+    done = run("now", "--from", tmp_path / "input")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr and ("input" in done.stderr or "limit" in done.stderr)
+
+
+def test_the_size_limit_holds_after_unzipping(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 1 << 20)
+    (tmp_path / "small.gz").write_bytes(gzip.compress(b" " * (2 << 20)))
+    with pytest.raises(InputError, match="over the limit of 1 MiB"):
+        importer.load([tmp_path / "small.gz"])
+
+
+def test_dumps_of_two_machines_are_refused_with_the_conflict():
+    with pytest.raises(InputError, match=f"dump1 and dump0 describe different machines: {COOL} is GPU-5a3b"):
+        audited(sample("smi.q.txt"), sample("smi.xml").replace("abc0", "fff0"))
+
+
+def test_text_from_a_dump_stays_text():
+    name = '[bold red]</td><script>x</script>"\\ \x07\x9b2J'
+    done = audited(sample("smi.q.txt").replace("NVIDIA RTX A6000", name))
+    shown = terminal.draw(lambda page: text.write(page, done.report))
+    assert "[bold red]" in shown and not set(shown) & {"\x07", "\x9b"}
+    assert '</script>\\"\\\\ ??2J"' in metrics.Exposition().render(done.report).decode()
+
+
+def survive(content):
+    """The only way to fail is a clear error."""
+    try:
+        done = audited(content)
+    except InputError as error:
+        assert str(error)
+        return None
+    terminal.draw(lambda page: text.write(page, done.report, verbose=True))
+    assert len(line.line(done.report)) <= 80
+    metrics.Exposition().render(done.report)
+    page.html(ticket(done.case, done.report))
+    return done.report
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+@given(data=st.data())
+def test_a_cut_dump_raises_no_new_alarm(name, data):
+    whole = sample(name)
+    report = survive(whole[: data.draw(st.integers(0, len(whole)))])
+    # Cut before its dmesg, a bug report has only the scanned logs, whose latest boot lost a GPU.
+    assert report is None or {a for a in alarms(report) if a[1] != HOT or a in HEAT} <= EXPECTED[name][1]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+@given(data=st.data())
+def test_a_garbled_dump_gives_no_traceback(name, data):
+    pieces = re.findall(r"\w+|\W", sample(name))
+    junk = st.sampled_from(
+        ["", "0", "-1", "ff", "nan", "9" * 30, "\n", "²", "N/A", ":", "|", *sorted(set(pieces))[:200]]
+    )
+    for position, piece in data.draw(st.lists(st.tuples(st.integers(0, len(pieces) - 1), junk), max_size=12)):
+        pieces[position] = piece
+    survive("".join(pieces))
