@@ -1,0 +1,335 @@
+# dl-audit's alerts. Severity `critical` pages; `warning` is worth a ticket.
+# A node is a pair of `job` and `instance`, whatever the job is called.
+# Keep the rules in one group and in this order: each alert reads the recorded series above it.
+groups:
+  - name: dl-audit
+    rules:
+      # One series for each GPU. After Prometheus restarts, an old index can linger beside the new one.
+      - record: dl_audit:gpu
+        expr: topk by (job, instance, address) (1, dl_audit_gpu_info)
+
+      # A GPU near its limit flickers in and out of slowdown, which would restart the hold time for ever.
+      - record: dl_audit:gpu_throttling
+        expr: |
+          group without (reason, check, subject) (
+              (
+                  dl_audit_gpu_throttled{reason="thermal"} == 1
+                unless on (job, instance, address)
+                  label_replace(dl_audit_waived{check="thermal-throttle"}, "address", "$1", "subject", "(.*)")
+              )
+            or
+              dl_audit_finding_gpu{check="thermal-throttle"}
+            or
+              (
+                  avg_over_time(dl_audit_gpu_throttled{reason="thermal"}[5m]) >= 0.25
+                and
+                  changes(dl_audit_gpu_throttled{reason="thermal"}[5m]) >= 4
+                and on (job, instance, address)
+                  last_over_time(dl_audit_finding_gpu{check="thermal-throttle"}[5m])
+              )
+          )
+
+      # GPUs whose heat is explained by something that pages already.
+      - record: dl_audit:gpu_heat_explained
+        expr: |
+          group without (check, subject) (
+              dl_audit_finding_gpu{check=~"fan-stalled|chassis-fan|gpu-lost"}
+            and on (job, instance, check, subject)
+              dl_audit_finding{severity="critical"}
+          )
+
+      # Findings that only follow from another fault, which has an alert.
+      - record: dl_audit:symptom
+        expr: |
+          group by (job, instance, check, subject) (
+              # Of a lost GPU, on that GPU or its path.
+              (
+                  dl_audit_finding_gpu{check=~"gpu-xid|gpu-bar|gpu-driver|pcie-.*"}
+                and on (job, instance, address)
+                  dl_audit_finding_gpu{check="gpu-lost"}
+              )
+            or
+              (
+                  dl_audit_finding{check=~"gpu-xid|pcie-.*|baseline-drift"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-lost"}
+              )
+            or
+              # Of a lost GPU, elsewhere: its peers lose NVLinks, and the baseline's count is short.
+              (
+                  (
+                      dl_audit_finding{check=~"nvlink|nvlink-fabric"}
+                    or
+                      dl_audit_finding{check="baseline-drift", subject="machine"}
+                  )
+                and on (job, instance)
+                  dl_audit_finding{check="gpu-lost"}
+              )
+            or
+              # Of throttling, or of a dead fan.
+              (
+                  dl_audit_finding_gpu{check=~"gpu-hot|fan-curve|airflow|thermal-outlier"}
+                and on (job, instance, address)
+                  (dl_audit:gpu_throttling or dl_audit:gpu_heat_explained)
+              )
+            or
+              # Of a link that has lost lanes.
+              (
+                  dl_audit_finding{check=~"pcie-speed|pcie-errors"}
+                and on (job, instance, subject, severity)
+                  dl_audit_finding{check="pcie-width"}
+              )
+            or
+              # An uncorrectable memory error is logged as an Xid too.
+              (
+                  dl_audit_finding{check="gpu-xid"}
+                and on (job, instance, subject, severity)
+                  dl_audit_finding{check="gpu-memory-errors"}
+              )
+            or
+              # The power brake's page sends its reader to the supplies.
+              (
+                  dl_audit_finding{check="psu"}
+                and on (job, instance, severity)
+                  dl_audit_finding{check="power-brake", severity="critical"}
+              )
+          )
+
+      - alert: DlAuditGpuThrottling
+        expr: |
+          (
+              dl_audit:gpu_throttling * on (job, instance, address) group_left (index, slot) dl_audit:gpu
+            or on (job, instance, address)
+              dl_audit:gpu_throttling
+          )
+          unless on (job, instance, address) dl_audit:gpu_heat_explained
+          unless on (job, instance) dl_audit_paused == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $gpu := printf "job=%q,instance=%q,address=%q" $labels.job $labels.instance $labels.address -}}
+            {{ $labels.instance }}: GPU {{ with $labels.index }}{{ . }} {{ end -}}
+            ({{ with $labels.slot }}slot {{ . }}, {{ end }}{{ $labels.address }}) is throttling thermally
+            {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='core'}" $gpu | query }} at {{ .Value }} °C{{ end }}.
+            {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='memory'}" $gpu | query }} Its memory is at {{ .Value }} °C.{{ end }}
+            {{- range printf "dl_audit_gpu_clock_hertz{%s} / 1e6" $gpu | query }} Its clock is {{ .Value }}
+            {{- range printf "dl_audit_gpu_max_clock_hertz{%s} / 1e6" $gpu | query }} of {{ .Value }}{{ end }} MHz.{{ end }}
+          description: >-
+            Check the fans and the airflow. Until they are mended, lower the power limit with `nvidia-smi -pl`.
+
+      # The finding adds hot memory under a cool core, and cards whose own limit is under 80 °C.
+      - alert: DlAuditGpuHot
+        expr: |
+          (
+              dl_audit_gpu_temperature_celsius{sensor="core"} >= 80
+            or
+              (
+                  dl_audit_gpu_temperature_celsius{sensor="core"}
+                and on (job, instance, address)
+                  dl_audit_finding_gpu{check="gpu-hot"}
+              )
+          )
+          * on (job, instance, address) group_left (index, slot) dl_audit:gpu
+          unless on (job, instance, address) (
+              dl_audit:gpu_throttling
+            or
+              dl_audit:gpu_heat_explained
+            or
+              label_replace(dl_audit_waived{check="gpu-hot"}, "address", "$1", "subject", "(.*)")
+          )
+          unless on (job, instance) dl_audit_paused == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $gpu := printf "job=%q,instance=%q,address=%q" $labels.job $labels.instance $labels.address -}}
+            {{ $labels.instance }}: GPU {{ with $labels.index }}{{ . }} {{ end -}}
+            ({{ with $labels.slot }}slot {{ . }}, {{ end }}{{ $labels.address }}) is hot. Its core is at {{ $value }} °C.
+            {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='memory'}" $gpu | query }} Its memory is at {{ .Value }} °C.{{ end }}
+            {{- range printf "round(100 * dl_audit_gpu_fan_ratio{%s})" $gpu | query }} Its fan is at {{ .Value }}%.{{ end }}
+          description: Check the airflow, the fans and the inlet temperature.
+
+      # The driver cannot always say which GPU it has lost, so the subject need not be an address.
+      - alert: DlAuditGpuLost
+        expr: |
+          dl_audit_finding{check="gpu-lost", severity="critical"}
+          unless on (job, instance) dl_audit_paused == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $gpu := printf "job=%q,instance=%q,address=%q" $labels.job $labels.instance $labels.subject -}}
+            {{ $labels.instance }}:
+            {{ range printf "dl_audit:gpu{%s}" $gpu | query }}GPU {{ with .Labels.index }}{{ . }} {{ end -}}
+            ({{ with .Labels.slot }}slot {{ . }}, {{ end }}{{ .Labels.address }}){{ else }}a GPU ({{ $labels.subject }}){{ end }} is lost.
+            {{- range printf "last_over_time(dl_audit_gpu_temperature_celsius{%s,sensor='core'}[1h])" $gpu | query }} Its last reading was {{ .Value }} °C.{{ end }}
+          description: >-
+            Drain the node and power-cycle it. If it happens again, reseat the GPU and its power cables.
+
+      - alert: DlAuditPowerBrake
+        expr: |
+          count without (subject) (dl_audit_finding{check="power-brake", severity="critical"})
+          unless on (job, instance) dl_audit_paused == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $node := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
+            {{ $labels.instance }}: the power brake is on for {{ $value }} GPU{{ if gt $value 1.0 }}s{{ end }}
+            {{- range $n, $gpu := printf "dl_audit:gpu{%s} and on (address) dl_audit_finding_gpu{%s,check='power-brake'}" $node $node | query | sortByLabel "address" }}
+            {{- if $n }},{{ else }}:{{ end }} GPU {{ with .Labels.index }}{{ . }} {{ end -}}
+            ({{ with .Labels.slot }}slot {{ . }}, {{ end }}{{ .Labels.address }}){{ end }}.
+            {{- range printf "min(dl_audit_gpu_clock_hertz{%s} and on (address) dl_audit_finding_gpu{%s,check='power-brake'}) / 1e6" $node $node | query }} The lowest clock is {{ .Value }} MHz.{{ end }}
+          description: Check the power supplies, their feeds and the BMC's event log. The GPUs are not at fault.
+
+      - alert: DlAuditCriticalFinding
+        expr: |
+          dl_audit_finding{severity="critical", check!~"thermal-throttle|gpu-lost|power-brake"}
+          unless on (job, instance, check, subject) dl_audit:symptom
+          unless on (job, instance) dl_audit_paused == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations: &finding
+          summary: >-
+            {{ $node := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
+            {{ $part := printf "%s,address=%q" $node $labels.subject -}}
+            {{ $labels.instance }}: {{ $labels.check }} fails on {{ $labels.subject }}
+            {{- range $n, $gpu := printf "dl_audit:gpu{%s} and on (address) dl_audit_finding_gpu{%s,check=%q,subject=%q}" $node $node $labels.check $labels.subject | query | sortByLabel "address" }}
+            {{- if $n }},{{ else }}, which affects{{ end }} GPU {{ with .Labels.index }}{{ . }} {{ end -}}
+            ({{ with .Labels.slot }}slot {{ . }}, {{ end }}{{ .Labels.address }}){{ end }}.
+            {{- if match "^pcie-(width|speed|slot-limit)$" $labels.check }}
+            {{- range printf "dl_audit_pcie_link_width{%s}" $part | query }} The link runs at x{{ .Value }}
+            {{- range printf "dl_audit_pcie_link_expected_width{%s}" $part | query }} of x{{ .Value }}{{ end }}
+            {{- range printf "dl_audit_pcie_link_generation{%s}" $part | query }}, Gen{{ .Value }}
+            {{- range printf "dl_audit_pcie_link_expected_generation{%s}" $part | query }} of Gen{{ .Value }}{{ end }}{{ end }}.{{ end }}
+            {{- else if match "^(gpu-hot|fan-.*|airflow|thermal-outlier)$" $labels.check }}
+            {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='core'}" $part | query }} Its core is at {{ .Value }} °C.{{ end }}
+            {{- range printf "round(100 * dl_audit_gpu_fan_ratio{%s})" $part | query }} Its fan is at {{ .Value }}%.{{ end }}
+            {{- else if eq $labels.check "pcie-errors" }}
+            {{- range printf "dl_audit_pcie_errors_total{%s}" $part | query | sortByLabel "kind" }} {{ title .Labels.kind }} errors: {{ printf "%.0f" .Value }}.{{ end }}
+            {{- else if eq $labels.check "gpu-memory-errors" }}
+            {{- range printf "dl_audit_gpu_memory_errors_total{%s}" $part | query | sortByLabel "kind" }} {{ title .Labels.kind }} errors: {{ printf "%.0f" .Value }}.{{ end }}
+            {{- else if eq $labels.check "nvlink" }}
+            {{- range printf "dl_audit_gpu_nvlinks_active{%s}" $part | query }} Active NVLinks: {{ .Value }}.{{ end }}
+            {{- else if eq $labels.check "power-limit" }}
+            {{- range printf "dl_audit_gpu_power_limit_watts{%s}" $part | query }} It is limited to {{ .Value }} W.{{ end }}
+            {{- end }}
+          # scripts/make_dashboards.py writes the remedies, from the checks' own.
+          description: >-
+            {{ if eq $labels.check "airflow" }}Clear dust and obstructions, fit blanking plates, and check the inlet temperature.
+            {{- else if eq $labels.check "baseline-drift" }}Restore the part or the BIOS setting, or write the baseline again.
+            {{- else if eq $labels.check "chassis-fan" }}Replace the fan module.
+            {{- else if eq $labels.check "cpu-capacity" }}Enable the cores and SMT in the BIOS, fit larger CPUs, or decode on the GPU.
+            {{- else if eq $labels.check "fan-curve" }}Set a steeper fan curve, or give control back to the driver.
+            {{- else if eq $labels.check "fan-stalled" }}Stop the job, then free or replace the fan.
+            {{- else if eq $labels.check "gpu-bandwidth" }}Look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
+            {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
+            {{- else if eq $labels.check "gpu-driver" }}Drain the node and reboot it, or install the driver.
+            {{- else if eq $labels.check "gpu-hot" }}Check the airflow, the fans and the inlet temperature.
+            {{- else if eq $labels.check "gpu-lost" }}Drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
+            {{- else if eq $labels.check "gpu-memory-errors" }}Drain the GPU and reset it; have it replaced if a remap failed or the errors return.
+            {{- else if eq $labels.check "gpu-mixed" }}Keep each job on GPUs of one model.
+            {{- else if eq $labels.check "gpu-xid" }}Drain the node, save `nvidia-bug-report.sh`, and reset the GPU or reboot.
+            {{- else if eq $labels.check "host-memory" }}Add RAM, to three times the GPUs' memory.
+            {{- else if eq $labels.check "iommu-mode" }}Add `iommu=pt` to the kernel's command line.
+            {{- else if eq $labels.check "memory-channels" }}Fit the same DIMMs in every channel of every socket.
+            {{- else if eq $labels.check "nic-placement" }}Put a data NIC in a slot under the GPU's switch.
+            {{- else if eq $labels.check "nic-port" }}Reseat the cable and the transceiver, and check the switch's port.
+            {{- else if eq $labels.check "nic-ratio" }}Add data NICs, under the GPUs' switches.
+            {{- else if eq $labels.check "numa-affinity" }}Turn off node interleaving in the BIOS, remove `numa=off`, or update the firmware.
+            {{- else if eq $labels.check "numa-gpu-balance" }}Move GPUs to the other socket's slots, or pin jobs with `dl-audit pin`.
+            {{- else if eq $labels.check "numa-memory" }}Fill the same channels on every socket, or set one NUMA node for each socket in the BIOS.
+            {{- else if eq $labels.check "nvlink" }}Reset the GPUs; if the links stay down, reseat the bridge or the GPU module.
+            {{- else if eq $labels.check "nvlink-fabric" }}Start nvidia-fabricmanager, in the same version as the driver.
+            {{- else if eq $labels.check "nvme-per-socket" }}Give each socket an NVMe drive for data.
+            {{- else if eq $labels.check "nvme-placement" }}Put a drive under each GPU switch.
+            {{- else if eq $labels.check "pcie-acs" }}Turn ACS off in the BIOS, or clear it on the ports named, at every boot.
+            {{- else if eq $labels.check "pcie-errors" }}Reseat or replace the riser or cable; capping the link a generation lower is a stopgap.
+            {{- else if eq $labels.check "pcie-oversubscription" }}Spread the GPUs over more root ports, or use the server's dual-root mode.
+            {{- else if eq $labels.check "pcie-slot-limit" }}Move the card to a full-width slot that is wired to the CPU.
+            {{- else if eq $labels.check "pcie-speed" }}Set the slot's speed to Auto in the BIOS, and reseat the card, riser or cable.
+            {{- else if eq $labels.check "pcie-switch-depth" }}Move the GPU to a slot nearer the CPU.
+            {{- else if eq $labels.check "pcie-width" }}Reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
+            {{- else if eq $labels.check "power-brake" }}Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.
+            {{- else if eq $labels.check "power-limit" }}Restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
+            {{- else if eq $labels.check "psu" }}Check the supply's cord and feed, then replace it.
+            {{- else if eq $labels.check "root-port-balance" }}Move a GPU from the crowded port to one with fewer.
+            {{- else if eq $labels.check "thermal-outlier" }}Check its heat sink, its paste or cold plate, and the air that reaches it.
+            {{- else if eq $labels.check "thermal-throttle" }}Check the fans and the airflow; lower the power limit until they are mended.
+            {{- else if eq $labels.check "topo-mismatch" }}See which path NCCL uses, with `NCCL_DEBUG=INFO`, and give it a topology file if it is wrong.
+            {{- end }} `dl-audit now --cached --verbose` on the node gives the evidence.
+
+      - alert: DlAuditWarningFinding
+        expr: |
+          dl_audit_finding{severity="warning", check!~"thermal-throttle|gpu-hot"}
+          unless on (job, instance, check, subject) dl_audit:symptom
+          unless on (job, instance) dl_audit_paused == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations: *finding
+
+      # A target is ours if it has shown dl_audit_build_info. The alert's own series carries that knowledge
+      # through an outage of any length. The second half is a node_exporter that has lost the textfile.
+      - alert: DlAuditDown
+        expr: |
+          (
+              up == 0
+            and on (job, instance)
+              (last_over_time(dl_audit_build_info[6h]) or last_over_time(ALERTS{alertname="DlAuditDown"}[6h]))
+          )
+          or
+          (
+              up == 1
+            and on (job, instance)
+              last_over_time(dl_audit_build_info[6h])
+            unless on (job, instance)
+              dl_audit_build_info
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: dl-audit gives no metrics, so its GPUs are unwatched."
+          description: See whether the node is up, then run `systemctl status dl-audit` on it.
+
+      # A paused daemon goes on reading sysfs, so an old timestamp means a dead one even if it says "paused".
+      - alert: DlAuditStale
+        expr: |
+          group without (source) (
+              (
+                  dl_audit_stale == 1
+                unless on (job, instance)
+                  dl_audit_paused == 1
+              )
+            or
+              time() - dl_audit_source_last_success_timestamp_seconds{source="sysfs"} > 300
+          )
+          unless on (job, instance) (
+            dl_audit_finding{check="gpu-driver", severity="critical"} and on (job, instance) dl_audit_stale == 1
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }}: dl-audit has stopped sampling, so its GPUs are unwatched.
+            {{- range printf "time() - dl_audit_source_last_success_timestamp_seconds{job=%q,instance=%q,source='sysfs'}" $labels.job $labels.instance | query }} Its last sample is {{ humanizeDuration .Value }} old.{{ end }}
+          description: Read `journalctl -u dl-audit` on the node, and check its clock.
+
+      - alert: DlAuditBlind
+        expr: |
+          dl_audit_results{check="gpu-driver", verdict="unknown"} > 0
+          unless on (job, instance) (dl_audit_paused == 1 or dl_audit_stale == 1)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: dl-audit cannot reach NVIDIA's driver, so heat and throttling are unwatched."
+          description: Restart dl-audit, and see that it has libnvidia-ml and may open /dev/nvidia*.
