@@ -69,8 +69,7 @@ def survey(reader: Reader, dumps: Sequence[Claims] = (), remembered: Sequence[Id
             up=False,
         )
     )
-    if not leave_driver:
-        claims.append(nvml.survey(reader, bound, asleep.intersection(bound)))
+    claims.append(nvml.unloaded() if leave_driver else nvml.survey(reader, bound, asleep.intersection(bound)))
     for command, parse in commands.items():
         output = reader.output(command)
         claims.append(parse(output.maybe) if output.maybe else _silent(command, output))

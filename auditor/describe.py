@@ -15,7 +15,7 @@ from auditor.report import GpuRow, LinkRow, LoadRow, Neighbour
 
 
 def link_row(link: Link, case: Case) -> LinkRow:
-    now = linkstate.running(link, case.window.samples)
+    now = linkstate.running(link, case.window)
     width, generation = now.width.maybe, now.generation.maybe
     return LinkRow(
         link.subject,

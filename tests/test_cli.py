@@ -87,6 +87,14 @@ def test_without_sysfs_the_driver_is_still_audited(hgx, tmp_path):
     assert failures(done) == {("power-brake", hgx.gpus[0].address)}
 
 
+def test_a_driver_that_is_not_loaded_is_not_loaded_by_us(workstation):
+    workstation.files["proc/modules"], workstation.driver["*"] = "nouveau 1 0 - Live", "!crash"
+    for gpu in workstation.gpus:
+        gpu.driver = "nouveau"
+    report = json.loads(live(workstation, "now", "--format", "json", "--window", "0").stdout)
+    assert report["status"] == "warning" and "bound to nouveau" in report["results"][0]["message"]
+
+
 def test_an_audit_changes_nothing(hgx):
     def stamps():
         return {path: path.lstat().st_mtime_ns for path in hgx.root.rglob("*")}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from auditor import wording
 from auditor.checks.base import (
@@ -53,21 +54,15 @@ _UNCOUNTED, _EMPTY_LOG = ErrorCounts(), KernelLog()
 
 def _counter(link: Link, case: Case, kind: str) -> Counter:
     """A link's errors: both ends', and what its root port counted beyond the links that are watched."""
-    ends = [end.address for end in (link.device, link.port) if end]
-    is_top = link.port is not None and case.machine.tree.role(link.port) is pci.Role.ROOT
-    below = (
-        {e.address for part in link.serves for each in part.links for e in (each.device, each.port) if e}
-        if is_top
-        else set()
-    )
+    own, own_below = attrgetter(f"{kind}.maybe"), attrgetter(f"{kind}_below.maybe")
+    root = link.port if link.port and case.machine.tree.role(link.port) is pci.Role.ROOT else None
 
     def count(checkup: Checkup) -> int | None:
-        def read(address: str, name: str = kind) -> int | None:
-            return getattr(checkup.errors.get(address, _UNCOUNTED), name).maybe  # type: ignore[no-any-return]
-
-        known = [value for value in map(read, ends) if value is not None]
-        if is_top and (subtree := read(ends[1], f"{kind}_below")) is not None:
-            known.append(max(subtree - sum(read(address) or 0 for address in below), 0))
+        counts = checkup.errors
+        known = [n for end in link.ends if (n := own(counts.get(end, _UNCOUNTED))) is not None]
+        if root and (subtree := own_below(counts.get(root.address, _UNCOUNTED))):
+            watched = {end for part in link.serves for each in part.links for end in each.ends}
+            known.append(max(subtree - sum(own(counts.get(end, _UNCOUNTED)) or 0 for end in watched), 0))
         return sum(known) if known else None
 
     return count
@@ -79,7 +74,7 @@ def error_totals(link: Link, case: Case) -> tuple[int | None, int | None]:
 
 
 def _error_limit(link: Link, case: Case) -> int:
-    now = linkstate.running(link, case.window.samples)
+    now = linkstate.running(link, case.window)
     generation = first(linkstate.expected_generation(link, now), now.generation).maybe or 4
     return math.ceil(case.limits.pcie_error_factor * pci.GIGATRANSFERS[generation] * (now.width.maybe or 16))
 
@@ -112,11 +107,7 @@ def pcie_errors(link: Link, case: Case) -> Verdict:
             message, f"Drain the node. {remedy}", evidence("new uncorrectable errors", new), severity=CRITICAL
         )
     log = window.checkup.log.maybe
-    logged = [
-        log.errors[end.address]
-        for end in (link.device, link.port)
-        if log and end and end.address in log.errors
-    ]
+    logged = [log.errors[end] for end in link.ends if log and end in log.errors]
     rates = {"correctable errors": window.rate(correctable), "replays": window.rate(replays)}
     if logged and rates["correctable errors"] is None:
         rates["logged errors"] = sum(errors.last_minute for errors in logged)

@@ -56,7 +56,7 @@ def link_width(link: Link, case: Case) -> Verdict:
     Remedy: reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
     Benign when: the board wires fewer lanes than its port advertises, or a cloud sells x8.
     """
-    now = linkstate.running(link, case.window.samples)
+    now = linkstate.running(link, case.window)
     width, expected = now.width.value, linkstate.expected_width(link, now)
     one_end = not expected.known and link.owner is not None and not _drives_only(link)
     possible = (link.device_width if one_end else expected).value
@@ -95,7 +95,7 @@ def link_speed(link: Link, case: Case) -> Verdict:
     Remedy: set the slot's speed to Auto in the BIOS, and reseat the card, riser or cable.
     Benign when: the speed is capped on purpose, for a riser or cable that is not rated for more.
     """
-    now = linkstate.running(link, case.window.samples)
+    now = linkstate.running(link, case.window)
     working = linkstate.working_generation(link, now, case.window)
     generation, possible = working.value, linkstate.expected_generation(link, now).value
     when = " when last awake" if working.source == "history" else ""
@@ -134,7 +134,7 @@ class _Capacity(NamedTuple):
 
 
 def _capacity(link: Link, case: Case) -> _Capacity:
-    now = linkstate.running(link, case.window.samples)
+    now = linkstate.running(link, case.window)
     return _Capacity(
         linkstate.expected_generation(link, now).value, linkstate.expected_width(link, now).value
     )
@@ -236,9 +236,7 @@ def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
 
 def _judge_uplink(link: Link, case: Case) -> Verdict:
     below = [part for part in link.serves if part.kind is Kind.GPU]
-    lanes = first(
-        linkstate.expected_width(link, linkstate.running(link, case.window.samples)), link.device_width
-    )
+    lanes = first(linkstate.expected_width(link, linkstate.running(link, case.window)), link.device_width)
     if lanes.known or link.invented or not link.device.bandwidth.known:
         worth = sum(gpu.links[0].device_width.value for gpu in below) / lanes.value
         uplink = f"x{lanes.value}"

@@ -1,5 +1,6 @@
 """The command line, and how its errors end."""
 
+import gc
 import io
 import os
 import signal
@@ -66,6 +67,7 @@ def _interrupt(*_: object) -> None:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    gc.set_threshold(50_000)  # Start-up makes many objects and little garbage.
     signal.signal(signal.SIGTERM, _interrupt)  # So that workers are stopped and GPUs are freed.
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="dl-audit", standalone_mode=False)
@@ -83,4 +85,7 @@ def main() -> NoReturn:
         if os.environ.get("DL_AUDIT_DEBUG"):
             raise
         _fail(f"internal error: {error!r}. Set DL_AUDIT_DEBUG=1 for the traceback.", NO_AUDIT)
-    sys.exit(code if isinstance(code, int) else 0)
+    sys.stderr.flush()
+    os._exit(
+        code if isinstance(code, int) else 0
+    )  # Tearing the interpreter down would add a tenth to an audit.

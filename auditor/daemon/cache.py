@@ -31,6 +31,8 @@ def encode(ticket: Ticket, stale_after: float) -> bytes:
 def read(folder: Path) -> Ticket:
     try:
         cached = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Cached)
+    except PermissionError as error:
+        raise NoAudit(f"cannot read the daemon's report in {folder}: run as root") from error
     except OSError as error:
         raise NoAudit(f"no report from a daemon in {folder} ({error.strerror})") from error
     except (msgspec.DecodeError, ValueError) as error:

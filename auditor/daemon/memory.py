@@ -43,6 +43,14 @@ class Memory(Struct):
             )
             for g in machine.gpus
         ]
+        known = {(gpu.address, gpu.uuid): gpu for gpu in self.gpus}
+        for gpu in present:
+            # A survey can catch a GPU half removed, with its files already gone.
+            before = known.get((gpu.address, gpu.uuid), gpu)
+            gpu.slot, gpu.numa_node = (
+                gpu.slot or before.slot,
+                before.numa_node if gpu.numa_node is None else gpu.numa_node,
+            )
         _, missing, _ = pair([_as_device(gpu) for gpu in self.gpus], [_as_device(gpu) for gpu in present])
         gone = {(device.address, device.serial) for device in missing}
         machine.vanished = [gpu for gpu in self.gpus if (gpu.address, gpu.uuid) in gone]

@@ -1,5 +1,6 @@
 """The daemon's loop: sample, judge, publish, and wait for the next moment or for a request."""
 
+import gc
 import logging
 import os
 import select
@@ -215,4 +216,6 @@ def run(settings: Settings) -> None:
     handler.setFormatter(_OneLine())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    gc.freeze()
+    gc.set_threshold(2000)
     Daemon(settings).run()

@@ -51,7 +51,7 @@ class Child:
     def exits_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while self.alive and time.monotonic() < deadline:
-            time.sleep(0.002)
+            select.select([], [], [], 0.002)
         return not self.alive
 
     def stop(self) -> None:

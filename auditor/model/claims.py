@@ -57,7 +57,7 @@ def merge(preferred: S, other: S) -> S:
     """Combine two descriptions of one thing, fact by fact."""
     pairs: Iterable[tuple[Any, Any]] = zip(astuple(preferred), astuple(other), strict=True)
     return type(preferred)(
-        *[first(a, b) if a is not b and type(a) is Fact and a.gap else a for a, b in pairs]
+        *[a if a is b or type(a) is not Fact or a.gap is None else first(a, b) for a, b in pairs]
     )
 
 

@@ -1,12 +1,11 @@
 """How a link runs against how it could, from the samples at hand."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import pci
 from auditor.model.parts import INVENTED, Link, Part
-from auditor.model.window import SETTLING_SAMPLES, LoadedLink, Sample, Window
+from auditor.model.window import SETTLING_SAMPLES, LoadedLink, Running, Sample, Window
 
 IDLE = unknown(
     Gap.UNSUPPORTED,
@@ -15,15 +14,13 @@ IDLE = unknown(
 )
 
 
-class Running(NamedTuple):
-    """The best of a link's latest readings. A link that is changing speed is judged once it settles."""
-
-    width: Fact[int]
-    generation: Fact[int]
-    awake: bool | None = None  # For a GPU's own link; None where no driver says.
+def running(link: Link, window: Window) -> Running:
+    if link.subject not in window.running:
+        window.running[link.subject] = _running(link, window.samples)
+    return window.running[link.subject]
 
 
-def running(link: Link, samples: Sequence[Sample]) -> Running:
+def _running(link: Link, samples: Sequence[Sample]) -> Running:
     if link.invented:
         return Running(INVENTED, INVENTED)
     gpu, address = link.gpu, link.subject
@@ -92,7 +89,7 @@ def remember_loaded(links: Sequence[Link], samples: Sequence[Sample], loaded: di
     for link in links:
         if link.gpu is None:
             continue
-        now, before = running(link, samples), loaded.get(link.subject)
+        now, before = _running(link, samples), loaded.get(link.subject)
         generation, width = now.generation.maybe, now.width.maybe
         settled = now.awake and len(samples) >= SETTLING_SAMPLES
         if generation and width and (settled or (before and generation > before.generation)):
@@ -101,7 +98,7 @@ def remember_loaded(links: Sequence[Link], samples: Sequence[Sample], loaded: di
 
 def carrying(link: Link, window: Window) -> tuple[int, int] | None:
     """The generation and width that work would get, taking an idle GPU to wake to full speed."""
-    now = running(link, window.samples)
+    now = running(link, window)
     generation = working_generation(link, now, window).maybe
     if generation is None and link.gpu:
         generation = first(expected_generation(link, now), link.device_generation).maybe

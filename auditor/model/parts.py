@@ -95,6 +95,10 @@ class Link(Struct, eq=False):
         return tuple(part.subject for part in self.serves)
 
     @property
+    def ends(self) -> tuple[str, ...]:
+        return (self.device.address, self.port.address) if self.port else (self.device.address,)
+
+    @property
     def gpu(self) -> Part | None:
         return self.owner if self.owner and self.owner.kind is Kind.GPU else None
 

@@ -84,6 +84,14 @@ class Sample(Struct):
     simultaneous: bool = True
 
 
+class Running(Struct, frozen=True):
+    """The best of a link's latest readings. A link that is changing speed is judged once it settles."""
+
+    width: Fact[int]
+    generation: Fact[int]
+    awake: bool | None = None  # For a GPU's own link; None where no driver says.
+
+
 class LoadedLink(Struct, frozen=True):
     """A GPU's own link as it last ran while the GPU was awake."""
 
@@ -102,6 +110,7 @@ class Window(Struct):
     loaded_links: dict[str, LoadedLink] = {}
     loads: dict[str, LoadResult] = {}
     paused: bool = False
+    running: dict[str, Running] = {}  # Filled as links are asked about.
 
     @property
     def seconds(self) -> float:

@@ -91,6 +91,7 @@ def _device(header: re.Match[str], body: str) -> _Device:
         function.virtual = fact(True, "name")
     if "(rev ff)" in header[4].lower() or "Unknown header type 7f" in body:
         function.responds = fact(False, "config")
+    if function.responds.known or not body.strip():
         return _Device(function, link, None, False, body)
 
     if "Status:" in body or "Flags:" in body:

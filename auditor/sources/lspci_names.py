@@ -1,6 +1,7 @@
 """Ids for the names that lspci prints when it is run without -n."""
 
 import re
+from functools import lru_cache
 
 from auditor.model import pci
 
@@ -55,6 +56,7 @@ _DEVICE_ID = re.compile(r"\bDevice ([0-9a-f]{4})$", re.I)
 _SUFFIX = re.compile(r" \((?:rev|prog-if) ")
 
 
+@lru_cache(maxsize=1024)
 def identify(description: str) -> tuple[int | None, int | None, str | None]:
     """The vendor id, device id and name in `NVIDIA Corporation GA102GL [A10] [10de:2236] (rev a1)`."""
     text = _SUFFIX.split(" ".join(description.split()), maxsplit=1)[0]

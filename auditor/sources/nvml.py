@@ -77,6 +77,11 @@ def silence(fault: Fault | None) -> Fact[Any]:
     return unknown(Gap.FAILED, f"{what} is {fault.value}, so it gives no readings.", "Mend that first.")
 
 
+def unloaded() -> Claims:
+    detail = Fact("no nvidia module", "procfs", "/proc/modules")
+    return Claims("nvml", driver=Driver(detail.map(lambda _: Fault.NOT_LOADED), detail), up=False)
+
+
 def survey(reader: Reader, bound: list[str], asleep: set[str]) -> Claims:
     """`bound` lists the GPUs on the bus that NVIDIA's driver holds."""
     if asleep and asleep.issuperset(bound):

@@ -32,6 +32,7 @@ class Device:
     children: list = field(default_factory=list)
     parent: "Device | None" = None
     address: str = ""
+    first_address: str = ""  # Its UUID and serial come from this, and so survive renumbering.
     node: int = 0
     buses: tuple = (0, 0)
 

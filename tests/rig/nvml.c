@@ -115,7 +115,6 @@ PLAIN(GetC2cModeInfoV, unsigned, "c2c")
 PLAIN(GetVirtualizationMode, unsigned, "virtualisation")
 PLAIN(GetPersistenceMode, unsigned, "persistence")
 PLAIN(GetMigMode, unsigned, "mig")
-PLAIN(GetPerformanceState, unsigned, "pstate")
 PLAIN(GetUtilizationRates, unsigned, "busy")
 PLAIN(GetCurrentClocksEventReasons, long long, "reasons")
 PLAIN(GetRetiredPagesPendingStatus, unsigned, "retirement_pending")
@@ -126,6 +125,13 @@ INDEXED(GetNvLinkState, unsigned, "nvlink")
 int nvmlDeviceGetClockInfo(long handle, unsigned kind, unsigned *out) READ("clock", 0, *out)
 int nvmlDeviceGetMaxClockInfo(long handle, unsigned kind, unsigned *out) READ("max_clock", 0, *out)
 int nvmlDeviceGetTotalEccErrors(long handle, unsigned kind, unsigned span, long long *out) READ("ecc%d", kind, *out)
+
+/* Called once for each GPU in a sample. The benchmark counts samples by the size of a file. */
+int nvmlDeviceGetPerformanceState(long handle, unsigned *out) {
+    FILE *count = GPU == 0 && getenv("COUNT_SAMPLES_IN") ? fopen(getenv("COUNT_SAMPLES_IN"), "a") : NULL;
+    if (count) fputc('.', count), fclose(count);
+    READ("pstate", 0, *out)
+}
 
 /* Drivers before 570 lack these symbols. */
 #ifndef OLD_DRIVER

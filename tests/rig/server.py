@@ -84,6 +84,7 @@ class Server:
             for position, device in enumerate(devices):
                 slot, function = divmod(position, 8) if len(devices) > 32 else (position, 0)
                 device.address, device.node = f"{domain:04x}:{bus:02x}:{slot:02x}.{function}", node
+                device.first_address = device.first_address or device.address
                 if device.role != ENDPOINT:
                     secondary = last + 1
                     last = assign(device.children, secondary, node, domain)
@@ -168,7 +169,7 @@ class Server:
     def _nvml(self):
         tables = {-1: {"count": len(self.listed)} | self.driver}
         for index, gpu in enumerate(self.listed):
-            bus, port = int(gpu.address[-7:-5], 16), gpu.parent or gpu
+            bus, port = int(gpu.first_address[-7:-5], 16), gpu.parent or gpu
             tables[index] = (
                 {
                     "index": index,

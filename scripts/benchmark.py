@@ -1,0 +1,198 @@
+"""Measures every figure in docs/performance.md in one run: .venv/bin/python -m scripts.benchmark [PART...]"""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from auditor.cli.options import as_json
+from tests.rig import models
+from tests.rig.server import Server
+from tests.support import DL_AUDIT, SAMPLES, Daemon, eventually, free_port, need
+
+Figure = tuple[str, str, bool]
+MIB = 1 << 20
+EMPTY_TYPER = [sys.executable, "-c", "import typer; typer.run(lambda: None)"]
+# Peak memory is read by a small parent, because a child's peak counts the memory of whatever forked it.
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=-3); "
+    "print(resource.getrusage(-1).ru_maxrss)"
+)
+
+
+def server(folder: Path, times: int = 1) -> Server:
+    return models.hgx(folder / f"server{times}", gpus=8 * times, filler=220 * times).write()
+
+
+def now(rig: Server) -> list[str]:
+    return [DL_AUDIT, "now", "--window", "0", "--sysroot", str(rig.root)]
+
+
+def timed(runs: int, *commands: tuple[list[str], dict[str, str] | None]) -> list[float]:
+    """Median seconds, with the commands taking turns so that noise falls on all alike."""
+    seconds: list[list[float]] = [[] for _ in commands]
+    for _ in range(runs + 1):
+        for times, (command, environment) in zip(seconds, commands, strict=True):
+            start = time.perf_counter()
+            done = subprocess.run(command, env=environment, capture_output=True)
+            times.append(time.perf_counter() - start)
+            assert done.returncode in (0, 1), done.stderr
+    return [median(times[1:]) for times in seconds]
+
+
+def start_up(folder: Path) -> Iterator[Figure]:
+    small, large = server(folder), server(folder, 10)
+    floor, once = timed(21, (EMPTY_TYPER, small.environment), (now(small), small.environment))
+    told = f"{once * 1000:.0f} ms, {once / floor:.2f} x an empty typer command ({floor * 1000:.0f} ms)"
+    yield f"now --window 0, {len(small.devices)} functions", told, once <= 2.5 * floor
+    once, tenfold = timed(5, (now(small), small.environment), (now(large), large.environment))
+    peaks = [
+        int(subprocess.check_output([sys.executable, "-S", "-c", PEAK, *now(rig)], env=rig.environment))
+        for rig in (small, large)
+    ]
+    told = f"{tenfold / once:.1f} x the time, {peaks[1] / peaks[0]:.1f} x the memory"
+    yield (
+        f"Ten times the devices ({len(large.devices)})",
+        told,
+        tenfold <= 10 * once and peaks[1] <= 10 * peaks[0],
+    )
+
+
+def fetch(port: int) -> float:
+    start = time.perf_counter()
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        assert b" 200 " in connection.makefile("rb").read()[:20]
+    return time.perf_counter() - start
+
+
+def processes(daemon: Daemon) -> list[psutil.Process]:
+    return [process := psutil.Process(daemon.process.pid), *process.children(recursive=True)]
+
+
+def memory(daemon: Daemon) -> float:
+    """The least of a few readings, since a worker that is being renewed overlaps its successor."""
+    readings = []
+    while len(readings) < 5:
+        try:
+            readings.append(sum(process.memory_full_info().pss for process in processes(daemon)) / MIB)
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.3)
+    return min(readings)
+
+
+def cpu_seconds(daemon: Daemon) -> float:
+    return sum(sum(process.cpu_times()[:4]) for process in processes(daemon))
+
+
+def daemon(folder: Path) -> Iterator[Figure]:
+    rig, port = server(folder), free_port()
+    exporter = subprocess.Popen(
+        [need("prometheus-node-exporter"), f"--web.listen-address=127.0.0.1:{port}"],
+        stderr=subprocess.DEVNULL,
+    )
+    with exporter, Daemon(folder / "daemon", rig, interval=2) as ours:
+        try:
+            time.sleep(5)
+            mine, theirs = map(
+                median, zip(*((fetch(ours.port), fetch(port)) for _ in range(101)), strict=True)
+            )
+        finally:
+            exporter.terminate()
+        yield (
+            "One scrape",
+            f"{mine * 1000:.2f} ms, {mine / theirs:.2f} x node_exporter's ({theirs * 1000:.1f} ms)",
+            mine <= theirs / 2,
+        )
+        before, start = cpu_seconds(ours), time.monotonic()
+        for _ in range(20):  # Five minutes, so that a survey falls within them, with a scrape each 15 s.
+            time.sleep(15)
+            fetch(ours.port)
+        share = (cpu_seconds(ours) - before) / (time.monotonic() - start)
+        yield "The daemon's CPU", f"{share:.2%} of a core", share <= 0.01
+        yield "The daemon's memory (PSS)", f"{(pss := memory(ours)):.1f} MiB", pss <= 60
+        delays = []
+        for reasons in (0x20, 0) * 5:
+            time.sleep(0.37 * len(delays) % 2)
+            rig.gpus[3].nvml["reasons"] = reasons
+            rig.write()
+            start = time.monotonic()
+            eventually(
+                lambda on=bool(reasons): (
+                    bool(ours.series("finding", check="thermal-throttle")) == on or not on
+                )
+            )
+            delays += [time.monotonic() - start] * bool(reasons)
+            time.sleep(7 * (not reasons))
+        yield (
+            "From a throttle flag to /metrics",
+            f"{max(delays):.1f} s at worst of {len(delays)}",
+            max(delays) <= 5,
+        )
+
+
+def soak(folder: Path, samples: int = 100_000) -> Iterator[Figure]:
+    rig = server(folder)
+    count = rig.folder / "samples"
+    with Daemon(folder / "soak", rig, interval=0.001, environment={"COUNT_SAMPLES_IN": str(count)}) as ours:
+        readings = []
+        for target in (samples // 10, samples):
+            eventually(lambda target=target: time.sleep(1) or count.stat().st_size >= target, seconds=7200)
+            readings.append(memory(ours))
+    told = f"{readings[0]:.1f} MiB after {samples // 10:,} samples, {readings[1]:.1f} after {samples:,}"
+    yield "The daemon's memory over time", told, readings[1] <= min(readings[0] + 2, 60)
+
+
+def dumps(folder: Path) -> Iterator[Figure]:
+    """Half of the bulk is log lines, which are searched, and half is lspci's hex, which is decoded."""
+    report = (SAMPLES / "nvidia-bug-report.log").read_text(encoding="utf-8")
+    line = "[ 9200.000000] audit: type=1400 apparmor=STATUS operation=profile_load name=worker pid=1234\n"
+    for megabytes in (10, 100):
+        listing = models.hgx(folder / f"listed{megabytes}", filler=30 * megabytes).lspci("-nnDvvvxxxx")
+        head, _, tail = report.partition("/usr/bin/lspci -nnDvv\n")
+        logs = tail[tail.index("_" * 44) :].partition("/usr/bin/nvidia-smi")[0]
+        text = f"{head}/usr/bin/lspci\n\n{listing}{logs}"
+        text = text.replace("dmesg:\n", "dmesg:\n" + line * ((megabytes * 10**6 - len(text)) // len(line)))
+        (folder / f"{megabytes}.log").write_text(
+            text + "End of NVIDIA bug report log file.\n", encoding="utf-8"
+        )
+    small, large = timed(
+        3, *(([DL_AUDIT, "now", "--from", str(folder / f"{size}.log")], None) for size in (10, 100))
+    )
+    yield (
+        "A 10 MB bug report",
+        f"{small:.2f} s; 100 MB takes {large / small:.1f} x as long",
+        small < 3 and large <= 10 * small,
+    )
+
+
+def fleet(folder: Path) -> Iterator[Figure]:
+    rig = server(folder)
+    usual = as_json(rig.audit())
+    rig.nics[2].width = 8
+    odd = as_json(rig.audit())
+    (folder / "fleet").mkdir()
+    for number in range(1000):
+        (folder / f"fleet/{number}.json").write_bytes(usual if number % 100 else odd)
+    (seconds,) = timed(3, ([DL_AUDIT, "compare", str(folder / "fleet")], None))
+    yield "compare, 1,000 JSON reports", f"{seconds:.2f} s", seconds < 10
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start_up, dumps, fleet, daemon, soak)}
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+    missed = False
+    for name in sys.argv[1:] or parts:
+        with TemporaryDirectory() as scratch:
+            for figure, measured, met in parts[name](Path(scratch)):
+                print(f"{'ok  ' if met else 'MISS'} {figure}: {measured}", flush=True)
+                missed |= not met
+    sys.exit(missed)

@@ -1,0 +1,56 @@
+"""Fuzzes one parser, and the audit behind it, with atheris. Outside CI:
+
+.venv/bin/pip install atheris
+.venv/bin/python -m scripts.fuzz lspci -max_total_time=180
+"""
+
+import gzip
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import atheris
+
+with atheris.instrument_imports(include=["auditor"]):
+    from auditor import baseline, redact
+    from auditor.audit import audit
+    from auditor.dumps import bug_report, importer  # noqa: F401  The importer loads it too late to be instrumented.
+    from auditor.errors import InputError
+    from auditor.render import line
+
+ROOT = Path(__file__).parent.parent
+SEEDS = {
+    "lspci": ["tests/samples/lspci.*"],
+    "nvidia-smi": ["tests/samples/*smi*", "tests/samples/topo.txt", "tests/samples/nvlink.txt"],
+    "hwloc": ["tests/samples/hwloc*"],
+    "logs": ["tests/samples/dm*", "tests/samples/ipmi*", "tests/samples/*.log"],
+    "stored": [
+        "fixtures/vm-without-gpu.jsonl.gz",
+        "fixtures/cloud-guest.jsonl.gz",
+        "tests/format-1/baseline.toml",
+    ],
+}
+
+
+def attempt(data: bytes) -> None:
+    """Any error but an InputError is a finding."""
+    text, reader = data.decode(errors="replace"), importer.Importer()
+    try:
+        if text.startswith("# What"):
+            baseline.parse(text, "input")
+            return
+        reader.add_text(text, name="input")
+        line.line(audit(recording := reader.finish()).report)
+        redact.redact(recording)
+    except InputError:
+        pass
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as seeds:
+        for path in (path for pattern in SEEDS[sys.argv[1]] for path in ROOT.glob(pattern)):
+            Path(seeds, path.name).write_bytes(
+                (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes())
+            )
+        atheris.Setup([sys.argv[0], "-timeout=10", *sys.argv[2:], seeds], attempt)
+        atheris.Fuzz()

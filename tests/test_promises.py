@@ -1,0 +1,124 @@
+"""What was stored with a release still opens, and no public name goes away."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import msgspec
+import pytest
+import typer
+
+from auditor import baseline, policy
+from auditor.audit import audit
+from auditor.checks import CHECKS
+from auditor.checks.thresholds import Thresholds
+from auditor.cli.app import app
+from auditor.compare import Comparison
+from auditor.dumps import importer
+from auditor.pin import Pinning
+from auditor.render.metrics import METRICS
+from auditor.report import Report
+from auditor.topology import Topology
+from scripts import make_docs
+from tests.support import DL_AUDIT, ROOT, Daemon, alarms, eventually, fixture, run
+
+STORED = ROOT / "tests/format-1"
+SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+
+
+def surface():
+    names = {f"check {check}" for check in CHECKS} | {
+        f"threshold {name}" for name in Thresholds.__struct_fields__
+    }
+    names |= {
+        f"metric dl_audit_{name} {label}".strip()
+        for name, each in METRICS.items()
+        for label in ["", *each.labels.split()]
+    }
+    for name, command in typer.main.get_command(app).commands.items():
+        names.add(f"command {name}")
+        names |= {
+            f"option {name} {option}"
+            for parameter in command.params
+            for option in parameter.opts
+            if option[0] == "-"
+        }
+    for shape in (Report, Topology, Comparison, Pinning):
+        definitions = msgspec.json.schema(shape)["$defs"]
+        names |= {
+            f"json {name}.{key}" for name, each in definitions.items() for key in each.get("properties", ())
+        }
+    return names
+
+
+def test_no_public_name_has_gone_and_each_new_one_is_listed():
+    assert surface() == set((STORED / "surface.txt").read_text().splitlines())
+
+
+def test_a_recording_a_configuration_and_a_baseline_of_format_1():
+    recording = importer.load([STORED / "recording.jsonl.gz"])
+    rules, wanted = policy.load(STORED / "config.toml"), baseline.load(STORED / "baseline.toml")
+    assert (len(wanted.devices), wanted.sockets, wanted.devices[0].slot, wanted.devices[0].nvlinks) == (
+        24,
+        2,
+        "21",
+        18,
+    )
+    assert alarms(audit(recording, rules, wanted).report) == {
+        ("pcie-width", "0000:19:00.0", "critical"),
+        ("thermal-throttle", "0000:34:00.0", "critical"),
+        ("gpu-hot", "0000:34:00.0", "warning"),
+        *(("baseline-drift", f"0000:{bus}:00.0", "warning") for bus in ("1c", "1d", "43")),
+    }
+
+
+def test_a_state_file_of_format_1(workstation, tmp_path):
+    (tmp_path / "state").mkdir()
+    shutil.copy(STORED / "state.json", tmp_path / "state")
+    workstation.idle().remove(workstation.gpus[3])
+    with Daemon(tmp_path, workstation) as daemon:
+        assert eventually(daemon.alarms) == {
+            ("pcie-speed", workstation.gpus[0].address),
+            ("gpu-lost", workstation.gpus[3].address),
+        }
+
+
+def test_a_report_of_format_1():
+    jsonschema.validate(json.loads((STORED / "report.json").read_text(encoding="utf-8")), SCHEMA)
+    assert run("compare", STORED / "report.json", fixture("workstation-throttling")).returncode == 0
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "fixtures").glob("*.gz")), ids=lambda path: path.name)
+def test_each_demo_is_labelled_and_follows_the_schema(path):
+    done = run("demo", path.name.partition(".")[0], "--format", "json")
+    jsonschema.validate(report := json.loads(done.stdout), SCHEMA)
+    assert done.returncode == 0 and any(
+        re.match(r"A (modelled|recorded) demo: \w", note) for note in report["notes"]
+    )
+    pairs = [(result["check"], result["subject"]) for result in report["results"]]
+    assert len(pairs) == len(set(pairs))
+
+
+def test_the_generated_pages_are_up_to_date():
+    for name, content in make_docs.pages().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == content, (
+            "run: python -m scripts.make_docs"
+        )
+
+
+def examples():
+    return re.findall(r"```console\n(.*?)```", (ROOT / "docs/jobs.md").read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.parametrize("example", examples(), ids=lambda example: example.partition("\n")[0][:50])
+def test_the_worked_examples_give_what_the_docs_show(example, tmp_path):
+    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
+    environment = {"PATH": f"{Path(DL_AUDIT).parent}:/usr/bin:/bin", "LC_ALL": "C.UTF-8"}
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", example, re.M):
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert (done.stdout, done.returncode in (0, 1)) == (shown, True), done.stderr
