@@ -50,7 +50,7 @@ def report_on(case: Case, results: list[Result], shape: Layout, time: float | No
         row.lost = row.address in lost
     return Report(
         SCHEMA,
-        status_of(results, bool(gpus)),
+        status_of(results, audited=bool(gpus) and not case.window.paused),
         gpus,
         sorted(results, key=lambda result: (-weight(result), _ORDER[result.check])),
         machine.host.name.maybe,
@@ -64,6 +64,8 @@ def report_on(case: Case, results: list[Result], shape: Layout, time: float | No
             for sensor in case.window.checkup.sensors.maybe or ()
             if sensor.rpm is not None
         },
+        describe.port_gigabits(case),
+        describe.xids(case),
         describe.load_rows(case),
         shape,
         layout.fingerprint(shape),

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from auditor import wording
-from auditor.checks import errors, links
+from auditor.checks import errors, fabric, links
 from auditor.checks.base import Case
 from auditor.facts import attempt
 from auditor.model import linkstate, pci
@@ -79,6 +79,24 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
         uncorrected_memory_errors=health.uncorrected_errors.maybe,
         active_nvlinks=health.active_nvlinks.maybe,
     )
+
+
+def port_gigabits(case: Case) -> dict[str, dict[str, float]]:
+    return {
+        nic.subject: {
+            f"{port.name}:{port.number}": port.gigabits or 0
+            for port in fabric.ports_of(nic, case)
+            if port.gigabits or not port.up
+        }
+        for nic in case.machine.nics
+    }
+
+
+def xids(case: Case) -> dict[str, list[int]]:
+    log, codes = case.window.checkup.log.maybe, dict[str, set[int]]()
+    for xid in log.xids if log else ():
+        codes.setdefault(xid.address, set()).add(xid.code)
+    return {address: sorted(found) for address, found in codes.items()}
 
 
 def load_rows(case: Case) -> list[LoadRow]:

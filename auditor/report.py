@@ -124,6 +124,8 @@ class Report(Struct):
     sources: dict[str, bool] = {}
     links: list[LinkRow] = []
     fans_rpm: dict[str, float] = {}
+    port_gigabits: dict[str, dict[str, float]] = {}  # By NIC and port; 0 for a port that is down.
+    xids: dict[str, list[int]] = {}
     load: list[LoadRow] = []
     layout: Layout | None = None
     fingerprint: str | None = None
@@ -141,10 +143,10 @@ class Report(Struct):
         return 0 if self.gpus and self.status != "unknown" else 3
 
 
-def status_of(results: list[Result], has_gpus: bool) -> Status:
+def status_of(results: list[Result], *, audited: bool) -> Status:
     severities = {result.severity for result in results if result.is_finding}
     if Severity.CRITICAL in severities:
         return "critical"
     if Severity.WARNING in severities:
         return "warning"
-    return "ok" if has_gpus else "unknown"
+    return "ok" if audited else "unknown"

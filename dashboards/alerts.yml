@@ -217,6 +217,10 @@ groups:
             {{- range printf "dl_audit_gpu_memory_errors_total{%s}" $part | query | sortByLabel "kind" }} {{ title .Labels.kind }} errors: {{ printf "%.0f" .Value }}.{{ end }}
             {{- else if eq $labels.check "nvlink" }}
             {{- range printf "dl_audit_gpu_nvlinks_active{%s}" $part | query }} Active NVLinks: {{ .Value }}.{{ end }}
+            {{- else if eq $labels.check "gpu-xid" }}
+            {{- range printf "dl_audit_xid_logged{%s}" $part | query | sortByLabel "code" }} It logged code {{ .Labels.code }}.{{ end }}
+            {{- else if eq $labels.check "nic-port" }}
+            {{- range printf "dl_audit_nic_port_bytes_per_second{%s} * 8 / 1e9" $part | query | sortByLabel "port" }} Port {{ .Labels.port }} is at {{ .Value }} Gb/s.{{ end }}
             {{- else if eq $labels.check "power-limit" }}
             {{- range printf "dl_audit_gpu_power_limit_watts{%s}" $part | query }} It is limited to {{ .Value }} W.{{ end }}
             {{- end }}

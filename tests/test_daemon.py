@@ -170,6 +170,7 @@ def test_b23_pause_lets_go_of_the_driver_even_across_a_restart(workstation, tmp_
         eventually(lambda: holds_the_driver(daemon))
         assert run("pause", 600, "--state-dir", daemon.state).returncode == 0
         assert not holds_the_driver(daemon) and daemon.value("paused") == 1
+        assert run("now", "--cached", "--state-dir", daemon.state).returncode == 3
         workstation.gpus[0].fallen = True  # As during a reset.
         workstation.write()
         eventually(lambda: not daemon.series("pcie_link_width", address=workstation.gpus[0].address))

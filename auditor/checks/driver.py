@@ -134,7 +134,9 @@ def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
     """
     gpus, driver = machine.nvidia_gpus, machine.driver
     fault, detail = driver.fault.maybe, driver.detail.maybe
-    if not gpus and (Kind.GPU in machine.complete or fault in (None, Fault.NONE, Fault.UNREACHABLE)):
+    # With no GPU in sight, only a driver that is wedged, or a dump that may lack the GPUs, is worth a word.
+    unseen_gpus = Kind.GPU not in machine.complete and fault in (Fault.MISMATCH, Fault.NOT_LOADED)
+    if not (gpus or unseen_gpus or fault in (Fault.HUNG, Fault.CRASHED)):
         return
     drivers = {gpu.function.driver.maybe for gpu in gpus}
     unbound = "nvidia" not in drivers and (None not in drivers or fault is Fault.NOT_LOADED)

@@ -135,7 +135,7 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
     ).on("machine", waiting)  # fmt: skip
 
 
-def _ports(nic: Part, case: Case) -> list[Port]:
+def ports_of(nic: Part, case: Case) -> list[Port]:
     facts = [first(case.window.checkup.ports.get(f.address, f.ports), f.ports) for f in nic.functions]
     return [port for fact in facts for port in fact.maybe or () if port.up is not None]
 
@@ -153,7 +153,7 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     Remedy: reseat the cable and the transceiver, and check the switch's port.
     Benign when: the port is a spare, or the card takes its lanes from two slots.
     """
-    if not (ports := _ports(nic, case)):
+    if not (ports := ports_of(nic, case)):
         raise Missing(pci.Function("").ports)
     # One chip serves both the compute and the storage network, on different boards and link layers.
     kin = [
@@ -164,7 +164,7 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     layers = [port.infiniband for port in ports]
     peers = [
         theirs
-        for theirs in (_ports(other, case) for other in kin)
+        for theirs in (ports_of(other, case) for other in kin)
         if [p.infiniband for p in theirs] == layers
     ]
     remedy = "Reseat the cable and the transceiver, and check the switch's port."

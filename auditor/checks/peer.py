@@ -151,8 +151,12 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
         )
     )
     unassigned = bars.value.unassigned if bars.known else logged.known
-    # A driver that runs the GPU has its BARs, whatever a guest's or an old log's view of them is.
-    if unassigned and not (gpu.card.bar1.known and gpu.card.fault.maybe is Fault.NONE):
+    # A driver that runs the GPU vouches for BARs that only look odd, unless its like show how they should
+    # look.
+    unlike = any(
+        other.function.bars.map(lambda b: not b.unassigned).maybe for other in case.machine.like(gpu)
+    )
+    if unassigned and (gpu.card.fault.maybe is not Fault.NONE or unlike):
         return failed(
             f"{gpu.where} has a BAR with no address, so no driver can use it.",
             remedy,
@@ -160,11 +164,7 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
             logged,
             severity=CRITICAL,
         )
-    size = (
-        _bar_size(gpu)
-        if gpu.card.bar1.known or bars.known
-        else gpu.function.bars.map(lambda each: each.largest)
-    )
+    size = _bar_size(gpu)
     sizes = [each.value for each in map(_bar_size, case.machine.like(gpu)) if each.source == size.source]
     if size.value >= max(sizes, default=0):
         return passed(f"Its largest BAR is {wording.size(size.value)}.")

@@ -143,7 +143,7 @@ def topo(
     output: options.Output = None,
     timeout: options.Timeout = 15,
 ) -> int:
-    """Draw the sockets, switches and devices, with each link's state and the bad hops marked."""
+    """Draw the sockets, switches and devices. Bad hops are marked."""
     from auditor.audit import audit
     from auditor.topology import topology
 

@@ -67,7 +67,7 @@ def compare(
         CompareFormat, typer.Option("--format", case_sensitive=False, help="How to show it.")
     ] = CompareFormat.TEXT,
 ) -> int:
-    """Say how two machines differ, or find the odd ones among many. Exits 1 if they are not all alike."""
+    """Say how machines differ, and find the odd ones. Exits 1 if they are not all alike."""
     from auditor import compare as comparing
     from auditor.render import groups, terminal
 
@@ -106,7 +106,7 @@ def pin(
     ] = PinFormat.SHELL,
     timeout: options.Timeout = 15,
 ) -> int:
-    """Give the CPUs, memory node, NIC and drive nearest to a GPU, or run a command on them."""
+    """Give the CPUs, memory, NIC and drive nearest to a GPU. After --, run a command on them."""
     from auditor import assemble
     from auditor import pin as pinning
     from auditor.live import binding

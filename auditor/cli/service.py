@@ -62,7 +62,7 @@ def pause(
     ],
     state_dir: options.StateDir = None,
 ) -> int:
-    """Have the running daemon let go of the driver, for a GPU reset or an upgrade. Returns once it has."""
+    """Have the daemon let go of the driver. For a GPU reset or an upgrade; returns once it has."""
     from auditor.daemon import control
 
     control.request_pause(state_dir or options.DEFAULT_STATE_DIR, seconds)
@@ -74,7 +74,7 @@ def pause(
 
 
 def files(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")]) -> int:
-    """Write the systemd units, with this installation's path, and the dashboards and alert rules."""
+    """Write the systemd units, dashboards and alert rules. The units get this installation's path."""
     from auditor.daemon import shipped
 
     for path in shipped.write(folder):

@@ -30,4 +30,5 @@ def expired(report: Report, *, keep_findings: bool) -> Report:
         sources=dict.fromkeys(report.sources, False),
         links=[],
         fans_rpm={},
+        port_gigabits={},
     )

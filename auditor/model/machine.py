@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from auditor.errors import InputError
 from auditor.facts import Fact, Gap, Missing, attempt, unknown, unseen
 from auditor.model import inventory, pci
 from auditor.model.claims import Claims, Kind, Matrix
@@ -15,6 +16,7 @@ from auditor.model.pci import Function
 from auditor.model.quirks import Trait, has
 from auditor.model.tree import PciTree
 
+MAX_GPUS, MAX_OTHER_PARTS = 256, 1024
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
 UNDER_SWITCH = ("PIX", "PXB")
 NO_LOCALITY = unknown(
@@ -71,6 +73,10 @@ class Machine:
         self.matrix_nics: list[Part] = []
         if self.matrix.maybe:
             self._place_matrix(self.matrix.maybe)
+        if len(self.gpus) > MAX_GPUS or len(self.nics + self.matrix_nics + self.drives) > MAX_OTHER_PARTS:
+            raise InputError(
+                f"the input is over the limit of {MAX_GPUS} GPUs, or {MAX_OTHER_PARTS} NICs and drives"
+            )
         self.links = inventory.connect(self.tree, self.parts, self.host.slots.maybe or {}, self.is_guest)
         self.surveyed = 0.0  # On the clock of the samples.
         self.vanished: list[Identity] = []  # Set by the daemon, which alone can miss a GPU.
@@ -253,11 +259,13 @@ class Machine:
         # SYS only says "another NUMA node", which NPS4 and SNC put on the same socket. SOC names a socket.
         return Near(part, path, False if self.matrix_cell(gpu, part) == "SOC" else None)
 
+    @cached_property
+    def _matrix_shows_switches(self) -> bool:
+        cells = self.matrix.value.cells
+        return any(cell in UNDER_SWITCH for (row, _), cell in cells.items() if row.startswith("GPU"))
+
     def is_behind_switch(self, gpu: Part) -> bool:
-        if attempt(self.tree.top, gpu.function) is None and self.matrix.maybe and gpu.matrix_name:
-            cells = self.matrix.maybe.cells
-            return any(
-                cell in UNDER_SWITCH for (row, _), cell in cells.items() if row in self.matrix.maybe.gpus
-            )
+        if gpu.matrix_name and attempt(self.tree.top, gpu.function) is None:
+            return self._matrix_shows_switches
         self.tree.top(gpu.function)
         return any(not has(switch, Trait.CHIPSET) for switch in self.tree.switches(gpu.function))

@@ -1,9 +1,11 @@
 """One line, for schedulers and for Nagios."""
 
+import re
+
 from auditor import wording
 from auditor.model import pci
 from auditor.render import phrases
-from auditor.report import Report, Severity
+from auditor.report import Report, Result, Severity
 
 MAX_LENGTH = 80
 NAGIOS_UNKNOWN = 3
@@ -21,15 +23,17 @@ def line(report: Report) -> str:
         return f"{report.status.upper()}: {gpus}, {phrases.tally(report)}"[:MAX_LENGTH]
     worst, *others = [finding for finding in report.findings if finding.severity.rank]
     tail = f" (+{len(others)})" if others else ""
-    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {_gist(worst.message)}")
+    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {_gist(worst)}")
     room = MAX_LENGTH - len(tail)
     return (text if len(text) <= room else text[: room - 3].rstrip() + "...") + tail
 
 
-def _gist(message: str) -> str:
-    """The first sentence, without the slot and address that take most of the room."""
-    before, _, rest = message.partition(". ")[0].partition(" (")
-    return (before + rest.partition(")")[2]).removeprefix("The link of ").removesuffix(".")
+def _gist(finding: Result) -> str:
+    """The first clause, without the words and addresses that take most of the room."""
+    clause = re.split(r"[.;] ", finding.message)[0].removesuffix(".")
+    return re.sub(
+        r"^(?:The link of|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause
+    )
 
 
 def nagios_code(report: Report, fail_on: Severity) -> int:

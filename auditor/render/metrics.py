@@ -61,6 +61,12 @@ METRICS = {
     "pcie_errors_total": Definition(
         "address kind", "Correctable and uncorrectable errors at both ends of the link."
     ),
+    "nic_port_bytes_per_second": Definition(
+        "address port", "A data NIC port's line rate; 0 while it is down."
+    ),
+    "xid_logged": Definition(
+        "address code", "1 for each Xid or SXid that the kernel has logged in this boot."
+    ),
     "chassis_fan_rpm": Definition("fan", "A chassis fan's measured speed."),
     "source_up": Definition("source", "1 if the source gave evidence."),
     "source_last_success_timestamp_seconds": Definition("source", "When the source last gave evidence."),
@@ -104,6 +110,13 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
         yield "pcie_link_expected_generation", (link.address,), link.expected_generation
         yield "pcie_errors_total", (link.address, "correctable"), link.correctable_errors
         yield "pcie_errors_total", (link.address, "uncorrectable"), link.uncorrectable_errors
+    for nic, ports in report.port_gigabits.items():
+        yield from (
+            ("nic_port_bytes_per_second", (nic, port), rate * 1e9 / 8) for port, rate in ports.items()
+        )
+    yield from (
+        ("xid_logged", (address, code), 1) for address, codes in report.xids.items() for code in codes
+    )
     yield from (("chassis_fan_rpm", (fan,), rpm) for fan, rpm in report.fans_rpm.items())
     for source, up in report.sources.items():
         yield "source_up", (source,), up

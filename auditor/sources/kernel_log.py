@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from auditor.facts import Fact
 from auditor.model import pci
@@ -43,6 +44,7 @@ def relevant_lines(text: str) -> Iterator[str]:
         )
 
 
+@lru_cache(maxsize=1)  # The daemon asks about the same lines again and again.
 def read(text: str) -> KernelLog:
     log, latest, newest = KernelLog(), 0.0, 0.0
     times: dict[str, list[float]] = defaultdict(list)

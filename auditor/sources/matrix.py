@@ -6,6 +6,7 @@ GPU0     X      NV18    PIX     0-15,32-47      0               N/A
 
 import re
 
+from auditor.errors import InputError
 from auditor.facts import Fact
 from auditor.model.claims import Claims, Matrix
 from auditor.model.host import parse_ranges
@@ -16,7 +17,7 @@ HEADER = re.compile(r"^[ \t]*GPU0(?:[ \t]+(?!X\s)\S.*)?\n\s{0,200}GPU0[ \t]+X\b"
 _BARE_UNDERLINE = re.compile(r"(?:\^\[|\ufffd)?\[[04]m")
 _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
 _RANGES = re.compile(r"\d{1,4}(?:-\d{1,4})?(?:,\d{1,4}(?:-\d{1,4})?)*")
-MAX_COLUMNS = 1024
+MAX_COLUMNS = 512
 
 
 def plain(text: str) -> str:
@@ -28,9 +29,9 @@ def parse(text: str) -> Claims:
     if not (start := HEADER.search(text)):
         return Claims("nvidia-smi", up=False)
     header, *lines = text[start.start() :].splitlines()
-    columns = list(
-        dict.fromkeys(re.split("CPU Affinity|NUMA Affinity", " ".join(header.split()))[0].split())
-    )[:MAX_COLUMNS]
+    titles = re.split("CPU Affinity|NUMA Affinity", " ".join(header.split()))[0]
+    if len(columns := list(dict.fromkeys(titles.split()))) > MAX_COLUMNS:
+        raise InputError(f"the topology matrix is over the limit of {MAX_COLUMNS} columns")
     legend = dict(re.findall(r"^[ \t]*(NIC\d+): (\S+)", text, re.M))
     names = {column: legend.get(column, column) for column in columns}
     gpus = [column for column in columns if re.fullmatch(r"GPU[0-9]{1,4}", column)]
