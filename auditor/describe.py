@@ -57,6 +57,8 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
         gpu.slot,
         coherent=gpu.coherent,
         link=link_rows[gpu.links[0].subject] if gpu.links else None,
+        path_generation=hop[0] if hop else None,
+        path_width=hop[1] if hop else None,
         path_gigabytes_per_second=round(pci.bandwidth(*hop), 1) if hop else None,
         nearest_nic=_nearest(machine, gpu, Kind.NIC),
         nearest_drive=_nearest(machine, gpu, Kind.DRIVE),

@@ -77,6 +77,9 @@ class GpuRow(Struct):
     lost: bool = False
     coherent: bool = False
     link: LinkRow | None = None
+    # The slowest hop to the CPU, once the GPU is awake.
+    path_generation: int | None = None
+    path_width: int | None = None
     path_gigabytes_per_second: float | None = None
     nearest_nic: Neighbour | None = None
     nearest_drive: Neighbour | None = None

@@ -163,6 +163,11 @@ def test_colour_on_a_terminal(environment, coloured):
     assert (b"\x1b[" in os.read(ours, 1 << 16)) == coloured
 
 
+def test_a_gpus_row_shows_the_hop_that_limits_it():
+    rows = [line for line in run("now", "--from", FAULTY).stdout.splitlines() if "^" in line]
+    assert len(rows) == 2 and rows[0].split()[:5] == ["2", "1c:00.0", "23", "Gen5", "x8^"]
+
+
 def test_topo_marks_the_bad_hop_and_lists_the_paths():
     marked = [line for line in run("topo", "--from", FAULTY).stdout.splitlines() if "<<" in line]
     assert len(marked) == 2 and "Switch 19:00.0" in marked[0] and "x8" in marked[0]

@@ -64,6 +64,10 @@ def undecided(why: str, how: str) -> Verdict:
     return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT)
 
 
+def unread(fact: Fact[Any]) -> Verdict:
+    return undecided(fact.why, fact.how)
+
+
 S = TypeVar("S", bound=Subject)
 Judgement = Verdict | Iterable[Verdict] | None  # None: the check does not apply.
 
@@ -97,7 +101,7 @@ class Check:
                 for verdict in [judgement] if isinstance(judgement, Verdict) else judgement or ():
                     verdicts.append(verdict)
             except Missing as missing:
-                verdicts.append(undecided(missing.fact.why, missing.fact.how))
+                verdicts.append(unread(missing.fact))
             for verdict in verdicts:
                 result = self._result(verdict, item, case)
                 if result.subject not in results or weight(result) > weight(results[result.subject]):

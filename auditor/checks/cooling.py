@@ -16,6 +16,7 @@ from auditor.checks.base import (
     gpu_server,
     passed,
     undecided,
+    unread,
     whole,
 )
 from auditor.facts import Fact, Gap, Missing, attempt, first, unknown
@@ -269,7 +270,7 @@ def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
             if all_strained and missing.fact is _NO_DUTY and _is_throttling(_under_strain(gpu, case)[-1]):
                 suffering[gpu] = _condition(_under_strain(gpu, case)[-1])
             else:
-                yield undecided(missing.fact.why, missing.fact.how).on(gpu.subject, [gpu])
+                yield unread(missing.fact).on(gpu.subject, [gpu])
     if len(suffering) == len(gpus) > 1:
         yield failed(
             f"All {len(gpus)} GPUs are too hot at once, which points at the chassis or the room: "
@@ -303,7 +304,7 @@ def thermal_outlier(machine: Machine, case: Case) -> Iterator[Verdict]:
         peers = [heat[other] for other in machine.like(gpu) if other in heat]
         reading = case.window.latest(gpu.subject).celsius
         if gpu not in heat or not peers:
-            verdict = undecided(_NOT_BUSY, _LOAD) if reading.known else undecided(reading.why, reading.how)
+            verdict = undecided(_NOT_BUSY, _LOAD) if reading.known else unread(reading)
         elif heat[gpu] - median(peers) < case.limits.outlier_celsius:
             verdict = passed(f"At {heat[gpu]:.0f} °C, against {median(peers):.0f} °C for its like.")
         else:

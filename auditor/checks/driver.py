@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import CRITICAL, WARNING, Case, Verdict, check, failed, passed, undecided, whole
+from auditor.checks.base import (
+    CRITICAL,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    failed,
+    passed,
+    undecided,
+    unread,
+    whole,
+)
 from auditor.facts import Fact, Missing, first
 from auditor.model.claims import Kind
 from auditor.model.driver import Fault
@@ -47,7 +58,7 @@ def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:
         try:
             verdict = _presence(gpu, case)
         except Missing as missing:
-            verdict = undecided(missing.fact.why, missing.fact.how)
+            verdict = unread(missing.fact)
         if verdict:
             yield verdict.on(gpu.subject, [gpu])
     yield from map(_vanished, machine.vanished)

@@ -16,6 +16,7 @@ from auditor.checks.base import (
     gpus,
     passed,
     undecided,
+    unread,
     whole,
 )
 from auditor.facts import Fact, Missing, attempt, first
@@ -164,7 +165,7 @@ def slot_limit(machine: Machine, case: Case) -> Iterator[Verdict]:
             else:
                 yield passed(f"The path carries the card's {_demand(part)}.").on(subject, [part])
         except Missing as missing:
-            yield undecided(missing.fact.why, missing.fact.how).on(subject, [part])
+            yield unread(missing.fact).on(subject, [part])
     for link, parts in limited.items():
         capacity, demand = _capacity(link, case), max(map(_demand, parts), key=lambda each: each.bandwidth)
         narrow = capacity.width < demand.width
@@ -224,14 +225,12 @@ def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
         try:
             yield _judge_uplink(link, case).on(link.subject, link.serves)
         except Missing as missing:
-            yield undecided(missing.fact.why, missing.fact.how).on(link.subject, link.serves)
+            yield unread(missing.fact).on(link.subject, link.serves)
     if len(machine.gpus) > 1 and not _shared_uplinks(machine):
         machine.require_all(Kind.GPU)
         for gpu in machine.gpus:
             machine.tree.top(gpu.function)
-        yield (
-            undecided(INVENTED.why, INVENTED.how) if machine.is_guest else passed("No GPUs share an uplink.")
-        )
+        yield (unread(INVENTED) if machine.is_guest else passed("No GPUs share an uplink."))
 
 
 def _judge_uplink(link: Link, case: Case) -> Verdict:

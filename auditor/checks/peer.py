@@ -14,7 +14,7 @@ from auditor.checks.base import (
     gpu_server,
     gpus,
     passed,
-    undecided,
+    unread,
 )
 from auditor.facts import Fact, first
 from auditor.model.driver import Fault
@@ -69,7 +69,7 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     for address, parts in _peer_ports(machine).items():
         control = machine.tree.functions[address].acs_control
         if not control.known:
-            verdict = undecided(control.why, control.how)
+            verdict = unread(control)
         elif not control.value & _REDIRECT_BITS:
             verdict = passed("It lets peer traffic through.")
         else:

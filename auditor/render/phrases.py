@@ -46,6 +46,21 @@ def load_cells(row: LoadRow, report: Report) -> list[str]:
     ]
 
 
+def is_limited_above(row: GpuRow) -> bool:
+    """Whether a hop above the GPU is slower than its own link, which would look healthy alone."""
+    link = row.link
+    generation = link and (link.expected_generation if link.idle else link.generation)
+    if not (link and generation and link.width and row.path_gigabytes_per_second):
+        return False
+    return row.path_gigabytes_per_second < 0.95 * pci.bandwidth(generation, link.width)
+
+
+def link_legend(report: Report) -> str:
+    marks = "".join(gpu_cells(row, report)[GPU_COLUMNS.index("Link")] for row in report.gpus)
+    notes = {"*": "Idle, and slowed to save power.", "^": "The limit of a hop above the GPU."}
+    return "  ".join(f"{mark} {note}" for mark, note in notes.items() if mark in marks)
+
+
 def gpu_cells(row: GpuRow, report: Report) -> list[str]:
     complete = [kind.value for kind in report.layout.complete] if report.layout else []
     present = {device.kind.value for device in report.layout.devices} if report.layout else set()
@@ -62,6 +77,8 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
     if link := row.link:
         speed = link.gigabytes_per_second and f"{link.gigabytes_per_second:.1f}GB/s"
         now = known(wording.link(link.generation, link.width) or speed) + "*" * link.idle
+        if is_limited_above(row):
+            now = wording.link(row.path_generation, row.path_width) + "^"
         possible = known(wording.link(link.expected_generation, link.expected_width))
     fan = known(row.fan_rpm, "rpm") if row.fan_rpm is not None else known(row.fan_percent, "%")
     return [

@@ -66,8 +66,8 @@ def _gpu_table(page: Page, report: Report) -> None:
         rows,
         optional=("Slot", "Address") if all(r.index is not None for r in report.gpus) else ("Slot", "GPU"),
     )
-    if any(row.link and row.link.idle for row in report.gpus):
-        page.line(("* Idle: a GPU slows its link to save power.", "dim"))
+    if legend := phrases.link_legend(report):
+        page.line((legend, "dim"))
 
 
 def _load_table(page: Page, report: Report) -> None:
