@@ -42,7 +42,7 @@ _SETTINGS = {
     # With none, systemd takes this for a first boot and enables every service that the host has.
     "machine-id": "1" * 32 + "\n",
     # Emulation on a busy host can make lspci look hung.
-    "default/dl-audit": 'DL_AUDIT_OPTIONS="--interval 1 --timeout 120"\n',
+    "default/dl-audit": 'DL_AUDIT_OPTIONS="--timeout 120"\n',
     "systemd/system/test-agent.service": (
         "[Service]\nExecStart=/agent\n[Install]\nWantedBy=multi-user.target\n"
     ),
