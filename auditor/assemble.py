@@ -222,9 +222,12 @@ def _with_dumped_readings(
         merge_keyed(sample.links for sample in dumped),
         [sample.gpus for sample in dumped if sample.gpus],
     )
+    # What a later dump leaves out, an earlier one may have said.
+    for position in range(1, len(states)):
+        states[position] = merge_keyed([states[position], states[position - 1]])
     if len(samples) > 1:
         samples = [
-            Sample(s.time, merge_keyed([s.links, links]), merge_keyed([s.gpus, *states]), not states)
+            Sample(s.time, merge_keyed([s.links, links]), merge_keyed([s.gpus, *states[-1:]]), not states)
             for s in samples
         ]
     else:

@@ -9,6 +9,7 @@ from msgspec import Struct
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
 P = ParamSpec("P")
+_NUMBERS = (int, float)
 
 
 class Gap(Enum):
@@ -52,7 +53,8 @@ class Fact(Struct, Generic[T_co], frozen=True):
             converted = convert(self.maybe)
         except (ValueError, TypeError, LookupError, OverflowError):
             converted = None
-        if converted is None:
+        # No hardware counts past 64 bits, and NaN fails this comparison too.
+        if converted is None or (isinstance(converted, _NUMBERS) and not abs(converted) <= 1 << 64):
             return unknown(Gap.UNSUPPORTED, f"{self.source} gives no usable {self.name.split(' ')[-1]}.")
         return Fact(converted, self.source, self.name)
 

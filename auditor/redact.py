@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from auditor.facts import Fact
 from auditor.recording import Entry, Frame, Recording
 from auditor.sources import config_space, lspci
 
@@ -75,7 +76,7 @@ class Redactor:
         if value is None:
             pass
         elif entry.op == "bytes":
-            data = bytes.fromhex(value)
+            data = Fact(value).map(bytes.fromhex).maybe or b""
             value = (
                 self.config(data) if name == "config" else b"SMDL=SW_MNG" * (b"SMDL=SW_MNG" in data)
             ).hex()

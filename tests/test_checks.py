@@ -47,6 +47,7 @@ on_gpu("capped_unlike_the_others", "power-limit", "warning", limit=660_000)
 on_gpu("unpowered", "psu", "critical", index="!8")
 on_gpu("lost_to_the_driver", "gpu-lost", "critical", index="!15")
 on_gpu("needs_a_reset", "gpu-driver", "critical", reasons="!16")
+on_gpu("asks_for_a_reset", "gpu-driver", "warning", field230=1)
 on_gpu("uncorrectable_ecc", "gpu-memory-errors", "critical", ecc1=2)
 on_gpu("failed_remap", "gpu-memory-errors", "critical", remap="0 9 0 1")
 on_gpu("pending_remap", "gpu-memory-errors", "warning", remap="0 1 1 0")
@@ -438,3 +439,44 @@ def test_an_amd_gpu_is_judged_from_hwmon(tmp_path):
         (check, rig.gpus[1].address) for check in ("gpu-hot", "fan-curve", "thermal-outlier")
     }
     assert verdicts(report, "fan-stalled") == {"pass"} and not results(report, "gpu-driver")
+
+
+@pytest.mark.parametrize("away", [{"fallen": True}, {"driver": "vfio-pci"}])
+def test_unbridged_cards_stay_normal_when_half_of_a_bridged_pair_is_away(workstation, away):
+    for gpu in workstation.gpus[:2]:
+        gpu.nvml |= {f"nvlink{link}": 1 for link in range(4)}
+    vars(workstation.gpus[1]).update(away)
+    assert "fail" not in verdicts(workstation.audit(), "nvlink")
+
+
+@pytest.mark.parametrize(
+    ("readings", "check"),
+    [
+        (["nvlink3"], "nvlink"),
+        (["ecc1"], "gpu-memory-errors"),
+        (["remap"], "gpu-memory-errors"),
+        (["fabric"], "nvlink-fabric"),
+        (["pstate", "reasons"], "gpu-lost"),
+    ],
+)
+def test_a_reading_that_fails_is_unknown(hgx, readings, check):
+    hgx.gpus[2].nvml |= dict.fromkeys(readings, "!999")
+    report = hgx.audit()
+    assert alarms(report) == set() and [r.verdict for r in results(report, check)].count("unknown") == 1
+
+
+def test_a_nic_that_has_fallen_off_the_bus(hgx):
+    hgx.nics[2].fallen = True
+    assert alarms(hgx.audit()) == {("pcie-width", hgx.nics[2].address, "critical")}
+
+
+def test_hot_memory_that_only_the_margin_shows(hgx):
+    hgx.gpus[0].nvml |= {"celsius": 68, "field82": 96, "margin": -1}
+    assert "memory of GPU 0 (slot 21, 0000:0c:00.0) is at 96 °C" in finding(hgx.audit(), "gpu-hot").message
+
+
+def test_an_amd_hot_spot_under_a_cool_edge(tmp_path):
+    rig = models.workstation(tmp_path, 1, lambda: radeon(celsius=72, rpm=12))
+    junction = {"label": "junction", "input": 112000, "crit": 110000}
+    rig.gpus[0].files |= {f"hwmon/hwmon3/temp2_{name}": value for name, value in junction.items()}
+    assert {check for check, _, _ in alarms(rig.audit())} == {"gpu-hot", "fan-stalled"}

@@ -218,7 +218,7 @@ def test_nagios_calls_a_usage_error_unknown():
 def test_metrics_pass_promtool_and_leave_unknowns_out():
     metrics = run("now", "--from", FAULTY, "--format", "prometheus").stdout
     assert 'dl_audit_finding{check="pcie-width",severity="critical",subject="0000:19:00.0"} 1.0' in metrics
-    assert 'dl_audit_nic_port_bytes_per_second{address="0000:1d:00.0",port="mlx5_2:1"} 2.5e+010' in metrics
+    assert 'dl_audit_nic_port_bytes_per_second{address="0000:1d:00.0",port="mlx5_2:1"} 2.5e+10' in metrics
     logged = run("now", "--from", SAMPLES / "dmesg.txt", "--format", "prometheus").stdout
     assert 'dl_audit_xid_logged{address="0000:0b:00.0",code="48"} 1.0' in logged
     assert "dl_audit_gpu_fan_ratio" not in metrics and "16500000" not in metrics

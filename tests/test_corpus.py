@@ -9,12 +9,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from auditor import baseline
 from auditor.audit import audit
 from auditor.dumps import importer
 from auditor.errors import InputError
 from auditor.report import Severity
 from auditor.sources import matrix
-from tests.support import CORPUS, need, needs_corpus
+from tests.support import CORPUS, need, needs_corpus, verdicts
 
 pytestmark = needs_corpus
 ASUS = "asus-esc8000a-e13p-8xrtxpro6000"
@@ -46,10 +47,16 @@ def test_expected_verdicts(row):
         if least.rank:
             allowed.add(check)
     for check in row["must_pass"].split():
-        verdicts = {result.verdict for result in report.results if result.check == check}
-        assert "pass" in verdicts and "fail" not in verdicts, check
+        assert verdicts(report, check) - {"unknown"} == {"pass"}, check
     assert [f.message for f in report.findings if f.severity.rank and f.check not in allowed] == []
     assert not [note for note in report.notes if "cut short" in note]
+
+
+@pytest.mark.parametrize("row", [row for row in rows() if row["gpus"] != "0"], ids=lambda row: row["inputs"])
+def test_a_machine_matches_its_own_baseline(row):
+    recording = importer.load([CORPUS / name for name in row["inputs"].split()])
+    wanted = baseline.parse(baseline.encode(audit(recording).report.layout).decode(), "own")
+    assert verdicts(audit(recording, baseline=wanted).report, "baseline-drift") == {"pass"}
 
 
 def test_computed_paths_equal_the_real_matrix():

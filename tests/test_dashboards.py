@@ -3,13 +3,13 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from auditor.checks import CHECKS
 from auditor.render.metrics import METRICS
-from scripts import make_dashboards
 from tests.support import ROOT, need, run
 
 FOLDER, MATERIAL = ROOT / "dashboards", ROOT / "tests/dashboards"
@@ -23,7 +23,10 @@ def attempt(*command, **options):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the Foundation SDK needs Python 3.11")
 def test_the_committed_files_are_the_generators():
+    from scripts import make_dashboards
+
     for name, text in make_dashboards.generated().items():
         assert (FOLDER / name).read_text("utf-8") == text, "run python -m scripts.make_dashboards"
 

@@ -14,7 +14,7 @@ from auditor.dumps import files, importer
 from auditor.errors import InputError
 from auditor.render import line, metrics, page, terminal, text
 from auditor.topology import ticket
-from tests.support import SAMPLES, alarms, run
+from tests.support import SAMPLES, alarms, run, verdicts
 
 SWITCH, COOL, HOT = "0000:09:00.0", "0000:0b:00.0", "0000:0c:00.0"
 NARROW = {("pcie-width", SWITCH, "critical")}
@@ -127,6 +127,50 @@ def test_a_tree_gives_the_paths_that_a_partial_listing_lacks(hgx):
     assert [machine.path(gpu, nic) for gpu, nic in zip(machine.gpus, machine.nics, strict=True)] == [
         "PIX"
     ] * 8
+
+
+def test_a_later_nvidia_smi_log_does_not_erase_an_earlier_one():
+    power_only = (
+        f"==============NVSMI LOG==============\nGPU 0000{HOT}\n    GPU Power Readings\n        Power Draw "
+        ": 9 W\n"
+    )
+    for later in (
+        power_only,
+        sample("smi.q.txt").replace(": Active", ": Not Active").replace("84 C", "70 C"),
+    ):
+        assert alarms(audited(sample("smi.q.txt") + later).report) == HEAT
+
+
+def test_fields_that_a_query_leaves_out_are_unknown():
+    assert verdicts(audited(sample("smi.q.txt")).report, "gpu-memory-errors") == {"unknown"}
+
+
+def test_the_three_line_message_of_a_fallen_gpu():
+    log = (
+        f"[    5.223456] NVRM: The NVIDIA GPU {HOT}\n"
+        "               NVRM: (PCI ID: 10de:2230) installed in this system has\n"
+        "               NVRM: fallen off the bus and is not responding to commands.\n"
+    )
+    assert alarms(audited(sample("lspci.nn.txt"), log).report) == {("gpu-lost", HOT, "critical")}
+
+
+def test_regions_that_only_look_unassigned_or_virtual():
+    listing = (
+        "00:03.0 3D controller: NVIDIA Corporation Device 2230 (rev a1)\n"
+        "\tRegion 0: Memory at 20000000000 (64-bit, prefetchable) [virtual]\n"
+        "\tRegion 1: Memory at <unassigned> (32-bit, non-prefetchable)\n"
+    )
+    report = audited(listing).report
+    assert len(report.gpus) == 1 and alarms(report) == set()
+
+
+def test_lspci_with_paths_for_addresses(hgx):
+    hgx.switches[1].width = 8
+    assert alarms(audited(hgx.lspci("-PP", "-D", "-vv")).report) == {
+        ("pcie-width", hgx.switches[1].address, "critical")
+    }
+    with pytest.raises(InputError, match="without -P"):
+        audited(hgx.lspci("-P"))
 
 
 def test_hwloc_gives_bandwidth_and_invents_no_width():

@@ -15,6 +15,7 @@ from auditor.facts import Gap
 from auditor.live.child import Patience
 from auditor.live.files import Files
 from auditor.recording import Entry, Frame, Recording
+from auditor.redact import redact
 from tests.support import alarms, fixture
 
 HEALTHY, FAULTY = (importer.load([fixture(name)]) for name in ("hgx-healthy", "hgx-faulty"))
@@ -83,7 +84,9 @@ def test_a_garbled_recording_gives_no_traceback(changes):
         elif isinstance(junk, type(line.get("value"))):
             line["value"] = junk
     try:
-        assert audit(recording.decode("\n".join(map(json.dumps, lines)), "garbled")).report.schema == 1
+        garbled = recording.decode("\n".join(map(json.dumps, lines)), "garbled")
+        assert audit(garbled).report.schema == 1
+        redact(garbled)
     except InputError as error:
         assert "garbled" in str(error)
 
@@ -101,3 +104,10 @@ def test_a_file_that_hangs_is_given_up_on_and_the_rest_are_read(tmp_path, monkey
     )
     release.set()
     assert outcomes == [(None, Gap.TIMEOUT), ("sound", None)]
+
+
+def test_config_space_that_is_not_hex_is_redacted_away():
+    damaged = Recording(recording.Header(), Frame())
+    damaged.survey.add(Entry("bytes", "sys/bus/pci/devices/0000:01:00.0/config", value="de10zz"))
+    redact(damaged)
+    assert [entry.value for entry in damaged.survey.of("bytes")] == [""]

@@ -30,6 +30,8 @@ _NOT_BUSY, _LOAD = (
     "Cooling is compared only between busy GPUs.",
     "Run `dl-audit now --load 30`, or audit during a job.",
 )
+HOTSPOT_LEAD_CELSIUS = 20  # How far a sound card's hot spot runs above its edge.
+_HEAT_SINK = "Check the airflow over the card, then have its thermal pads and paste looked at."
 _NO_DUTY = unknown(
     Gap.UNSUPPORTED, "A passive GPU is hot, and the chassis fans' duty is unseen.", "Look at it in the BMC."
 )
@@ -75,7 +77,7 @@ def clock_lost(gpu: Part, state: GpuState) -> str:
 
 @check("gpu-hot", WARNING, each=driven_gpus, pace="sample")
 def hot(gpu: Part, case: Case) -> Verdict:
-    """The core is at 80 °C or more, or the core or the memory is at the device's own limit.
+    """The core is at 80 °C or more, or the core, the memory or a hot spot is at the device's own limit.
 
     Cost: boost clocks fall as the GPU nears its limit, and heat ages the card.
     Remedy: check the airflow, the fans and the inlet temperature.
@@ -84,18 +86,27 @@ def hot(gpu: Part, case: Case) -> Verdict:
     state, card = _hottest(gpu, case), gpu.card
     celsius, remedy = state.celsius.value, "Check the airflow, the fans and the inlet temperature."
     for each in reversed(case.window.states(gpu.subject)):
-        if (each.memory_celsius.maybe or 0) >= (card.memory_limit.maybe or 999):
-            return failed(
-                f"The memory of {gpu.where} is at {each.memory_celsius.value} °C; its limit is "
-                f"{card.memory_limit.value} °C. The core is at {celsius} °C.",
-                "Check the airflow over the card, then have its memory's thermal pads looked at.",
-                each.memory_celsius, card.memory_limit, state.celsius,
-            )  # fmt: skip
+        for place, heat, most in (
+            ("memory", each.memory_celsius, card.memory_limit),
+            ("hot spot", each.hotspot_celsius, card.hotspot_limit),
+        ):
+            if (heat.maybe or 0) >= (most.maybe or 999):
+                message = (
+                    f"The {place} of {gpu.where} is at {heat.value} °C; its limit is {most.value} °C. "
+                    f"The core is at {celsius} °C."
+                )
+                return failed(message, _HEAT_SINK, heat, most, state.celsius)
     # Healthy, cool GPUs have reported margins of 0 and -5, so a margin alone is not believed.
     warm = max(celsius, (state.memory_celsius.maybe or 0) - 10) >= case.limits.hot_celsius - 10
     no_margin = warm and state.margin.known and state.margin.value <= 0
     if celsius < min(case.limits.hot_celsius, card.core_limit.maybe or 999) and not no_margin:
         return passed(f"At {celsius} °C.")
+    if no_margin and celsius < case.limits.hot_celsius and (state.memory_celsius.maybe or 0) > celsius + 10:
+        message = (
+            f"The memory of {gpu.where} is at {state.memory_celsius.value} °C, at its own limit. "
+            f"The core is at {celsius} °C."
+        )
+        return failed(message, _HEAT_SINK, state.memory_celsius, state.margin, state.celsius)
     limit = f"; its own limit is {card.core_limit.value} °C" if card.core_limit.known else ""
     if not limit and state.margin.known:
         limit = (
@@ -169,7 +180,12 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
     Benign when: the card is water-cooled and still reports its fan header.
     """
     states = _known(case.window.states(gpu.subject), lambda state: state.celsius)
-    warm = [state for state in states if state.celsius.value >= case.limits.fan_stalled_celsius]
+    warm = [
+        state
+        for state in states
+        if max(state.celsius.value, (state.hotspot_celsius.maybe or 0) - HOTSPOT_LEAD_CELSIUS)
+        >= case.limits.fan_stalled_celsius
+    ]
     if not warm:
         return passed(f"At {states[-1].celsius.value} °C, its fans may rest.")
     state = warm[-1]

@@ -23,6 +23,7 @@ from auditor.model.parts import Part, place
 
 _POWER_CYCLE = "Drain the node and power-cycle it. If it happens again, reseat the GPU and its power cables."
 _REBOOT = "Drain the node, save `nvidia-bug-report.sh`, and reboot."
+_RESET = "Drain it, run `dl-audit pause 300`, then `nvidia-smi -r`."
 _ON_THE_HOST = "Run on the host, outside any job or container."
 
 
@@ -136,8 +137,9 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
 
 @check("gpu-driver", CRITICAL, each=whole, pace="sample")
 def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """An NVIDIA GPU is present, and the driver is mismatched, crashing or not answering. A missing driver is
-    a warning. A driver that is bound, but that this process cannot reach, is unknown.
+    """An NVIDIA GPU is present, and the driver is mismatched, crashing or not answering. A missing driver, or
+    one that asks for a reset, is a warning. A driver that is bound, but that this process cannot reach, is
+    unknown.
 
     Cost: new jobs cannot start, even while running ones carry on.
     Remedy: drain the node and reboot it, or install the driver.
@@ -181,9 +183,7 @@ def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
     elif troubled:
         for gpu, each in troubled.items():
             if each is Fault.RESET_REQUIRED:
-                verdict = failed(
-                    f"{gpu.where} needs a reset.", "Drain it, run `dl-audit pause 300`, then `nvidia-smi -r`."
-                )
+                verdict = failed(f"{gpu.where} needs a reset.", _RESET)
             else:
                 verdict = failed(
                     f"The NVIDIA driver is {each.value} when it is asked about {gpu.where}.", _REBOOT
@@ -199,6 +199,7 @@ def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
             severity=WARNING,
         ).on("machine", gpus)  # fmt: skip
     elif driver.fault.value is Fault.NONE and not case.window.paused:
+        yield from filter(None, (_reset_request(gpu, case) for gpu in gpus))
         yield passed(
             f"Driver {driver.version.maybe} answers." if driver.version.known else "The driver answers."
         )
@@ -209,3 +210,14 @@ def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
             f"This process cannot reach NVIDIA's driver ({detail}).",
             f"Install the driver's libnvidia-ml. {_ON_THE_HOST}",
         )
+
+
+def _reset_request(gpu: Part, case: Case) -> Verdict | None:
+    health = case.window.health(gpu.subject)
+    # A pending remap raises the same flag, and gpu-memory-errors tells of that.
+    if not health.asks_for_reset.maybe or health.remap.map(lambda remap: remap.pending).maybe:
+        return None
+    verdict = failed(
+        f"The driver asks for {gpu.where} to be reset.", _RESET, health.asks_for_reset, severity=WARNING
+    )
+    return verdict.on(gpu.subject, [gpu])

@@ -192,9 +192,9 @@ def xids(machine: Machine, case: Case) -> Iterator[Verdict]:
 
 @check("gpu-memory-errors", CRITICAL, each=nvidia_gpus, pace="checkup")
 def memory_errors(gpu: Part, case: Case) -> Verdict | None:
-    """A GPU has had uncorrectable ECC errors in this boot, or a row remap has failed. A pending remap or page
-    retirement, or a storm of corrected errors, is a warning. A remap that is pending only for corrected
-    errors is info: no data was lost.
+    """A GPU has had uncorrectable ECC errors in this boot, a row remap has failed, or its SRAM is past its
+    limit of errors. A pending remap or page retirement, or a storm of corrected errors, is a warning. A remap
+    that is pending only for corrected errors is info: no data was lost.
 
     Cost: jobs crash, or train on corrupted numbers.
     Remedy: drain the GPU and reset it; have it replaced if a remap failed or the errors return.
@@ -208,6 +208,12 @@ def memory_errors(gpu: Part, case: Case) -> Verdict | None:
             f"{gpu.where} could not remap a bad memory row.",
             "Drain the GPU and have it replaced.",
             health.remap,
+        )
+    if health.sram_worn_out.maybe:
+        return failed(
+            f"{gpu.where} has passed its limit of SRAM errors.",
+            "Drain the GPU and have it replaced.",
+            health.sram_worn_out,
         )
     if errors.maybe:
         message = (
@@ -234,6 +240,8 @@ def memory_errors(gpu: Part, case: Case) -> Verdict | None:
         return failed(
             message, reset, health.remap, health.retirement_pending, severity=INFO if precaution else WARNING
         )
+    if health.remap.gap is not Gap.UNSUPPORTED and not health.retirement_pending.known and errors.known:
+        _ = health.remap.value
     if errors.gap is Gap.UNSUPPORTED:
         return None  # It has no ECC, or has it turned off.
-    return passed("No uncorrectable errors, and no remap pending.") if errors.value == 0 else None
+    return passed(f"{errors.value} uncorrectable errors, and no remap pending.")

@@ -61,8 +61,10 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
     promised = _promised_links(gpu, case)
     # Bridges join cards in twos and fours, so beside an even number of linked cards, one with no links is
     # spare.
+    same_model = [other for other in machine.gpus if other.likeness == gpu.likeness]
+    lacks_partner = len(peers) % 2 and all(_active_links(other, case).known for other in same_model)
     switched = machine.has_nvswitch or bool(window.health(gpu.subject).fabric_state.maybe)
-    if not active.value and not promised and not (peers and (switched or len(peers) % 2)):
+    if not active.value and not promised and not (peers and (switched or lacks_partner)):
         if machine.has_nvswitch:
             return undecided("No NVLink is active, as happens until the fabric is up.", "See nvlink-fabric.")
         return None
@@ -114,6 +116,8 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
         g: h for g, h in members.items() if h.fabric_state.value != FABRIC_COMPLETE or h.fabric_error.maybe
     }
     if not waiting:
+        for health in healths.values():
+            _ = health.fabric_state.value
         return passed(f"The fabric is ready on {wording.count(len(members), 'GPU')}.")
     if (
         uptime := machine.host.uptime.maybe

@@ -57,6 +57,10 @@ def link_width(link: Link, case: Case) -> Verdict:
     Remedy: reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
     Benign when: the board wires fewer lanes than its port advertises, or a cloud sells x8.
     """
+    state = case.window.samples[-1].links.get(link.subject)
+    if state and state.all_ones and link.owner and not link.gpu:  # A GPU is for gpu-lost.
+        message = f"{link.owner.where} has fallen off the bus: it reads as all ones."
+        return failed(message, _reseat(link), severity=WARNING if _drives_only(link) else CRITICAL)
     now = linkstate.running(link, case.window)
     width, expected = now.width.value, linkstate.expected_width(link, now)
     one_end = not expected.known and link.owner is not None and not _drives_only(link)

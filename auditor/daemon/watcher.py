@@ -211,7 +211,9 @@ class Watcher:
 def _settings(privileged: Frame) -> dict[str, int | None]:
     """What in root's evidence calls for a new survey. Other bits of config space change all the time."""
     return {
-        entry.key: config_space.decode("", bytes.fromhex(entry.value), "").function.acs_control.maybe
+        entry.key: config_space.decode(
+            "", Reader(privileged).binary(entry.key).maybe or b"", ""
+        ).function.acs_control.maybe
         for entry in privileged.of("bytes")
         if entry.value
     }

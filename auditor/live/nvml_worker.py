@@ -12,7 +12,7 @@ else:
     from worker_loop import Channel
 
 Answer = dict[str, Any]
-NOT_SUPPORTED, FUNCTION_NOT_FOUND, UNKNOWN = 3, 13, 999
+INVALID_ARGUMENT, NOT_SUPPORTED, FUNCTION_NOT_FOUND, UNKNOWN = 2, 3, 13, 999
 MAX_FANS, MAX_NVLINKS = 8, 36
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _KEPT_MEMBERS = ("busId", "pciDeviceId", "total", "bar1Total", "gpu", "isC2cEnabled", "state", "status")
@@ -171,7 +171,7 @@ class Gpu:
             self.ask("GetTotalEccErrors", kind, 0)
         for fan in self.fans():
             self.ask("GetFanControlPolicy_v2", fan)
-        self.ask_fields(74, 75, 142, 143, 144, 145, *self.gateway.throttle_fields)
+        self.ask_fields(74, 75, 142, 143, 144, 145, 230, *self.gateway.throttle_fields)
         self.fabric()
         self.nvlinks()
 
@@ -192,7 +192,7 @@ class Gpu:
         for link in range(MAX_NVLINKS):
             if (state := self.ask("GetNvLinkState", link)) is not None:
                 states[link] = state
-            elif link >= 17 or self.answer[f"GetNvLinkState({link})"]["error"] != NOT_SUPPORTED:
+            elif link >= 17 or self.answer[f"GetNvLinkState({link})"]["error"] == INVALID_ARGUMENT:
                 break
         if inactive := [(165, link) for link, state in states.items() if not state]:
             self.answer |= {f"Field(165,{link})": value for (_, link), value in self.fields(inactive).items()}

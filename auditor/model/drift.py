@@ -106,7 +106,11 @@ def _compare(before: Device, now: Device) -> Iterator[tuple[Change, str]]:
     name = describe(now)
     if before.id and now.id:
         other_model = before.id != now.id
-    elif before.model and now.model and not re.search(r"Device [0-9a-f]{4}$", now.model):
+    elif (
+        before.model
+        and now.model
+        and (before.model == now.model or not re.search(r"Device [0-9a-f]{4}$", now.model))
+    ):
         other_model = not _is_model(before.model, now.model)
     else:
         other_model = False

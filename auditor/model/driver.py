@@ -59,6 +59,7 @@ class Card(Struct):
     shutdown_margin: Fact[int] = NO_READINGS
     core_limit: Fact[int] = NO_READINGS
     memory_limit: Fact[int] = NO_READINGS
+    hotspot_limit: Fact[int] = NO_READINGS
     fan_count: Fact[int] = NO_READINGS
     default_watts: Fact[float] = NO_READINGS
     coherent: Fact[bool] = NO_READINGS
@@ -73,6 +74,7 @@ class GpuState(Struct):
 
     celsius: Fact[int] = NO_READINGS
     memory_celsius: Fact[int] = NO_READINGS
+    hotspot_celsius: Fact[int] = NO_READINGS
     margin: Fact[int] = NO_READINGS  # Headroom to the nearest limit: lower is hotter.
     reasons: Fact[int] = NO_READINGS
     performance_state: Fact[int] = NO_READINGS
@@ -109,6 +111,8 @@ class GpuHealth(Struct):
     uncorrected_errors: Fact[int] = NO_READINGS
     remap: Fact[Remap] = NO_READINGS
     retirement_pending: Fact[bool] = NO_READINGS
+    sram_worn_out: Fact[bool] = NO_READINGS
+    asks_for_reset: Fact[bool] = NO_READINGS
     nvlinks: Fact[dict[int, bool]] = _NO_NVLINK  # Whether each link is active.
     nvlink_errors: Fact[int] = _NO_NVLINK
     nvlink_recoveries: Fact[int] = _NO_NVLINK

@@ -100,7 +100,9 @@ def _device(part: Part, machine: Machine, window: Window, roots: list[str]) -> D
         machine.known_node(part),
         part.card.memory.maybe,
         window.health(part.subject).active_nvlinks.maybe,
-        part.function.bars.map(lambda bars: bars.largest or None).maybe,
+        part.function.bars.map(
+            lambda bars: bars.largest if part.kind is Kind.GPU and bars.largest >= 1 << 20 else None
+        ).maybe,
         part.card.vbios.maybe,
         part.address,
         part.slot,

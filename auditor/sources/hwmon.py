@@ -87,6 +87,8 @@ def gpu_card(reader: Reader, gpu: Function) -> Card:
     card.core_limit = _celsius(reader, f"{_core(reader, folder)}_crit")
     if memory := _sensor_named(reader, folder, "mem", "vram"):
         card.memory_limit = _celsius(reader, f"{memory}_crit")
+    if hotspot := _sensor_named(reader, folder, "junction"):
+        card.hotspot_limit = _celsius(reader, f"{hotspot}_crit")
     # Fanless accelerators have a fan sensor too, which reads 0. They have no display output.
     rpm = reader.number(f"{folder}/fan1_input")
     has_fan = bool(rpm.maybe) or (rpm.known and gpu.class_code.maybe == pci.VGA)
@@ -101,6 +103,8 @@ def gpu_state(reader: Reader, address: str) -> GpuState | None:
     state.celsius = _celsius(reader, f"{_core(reader, folder)}_input")
     if memory := _sensor_named(reader, folder, "mem", "vram"):
         state.memory_celsius = _celsius(reader, f"{memory}_input")
+    if hotspot := _sensor_named(reader, folder, "junction"):
+        state.hotspot_celsius = _celsius(reader, f"{hotspot}_input")
     state.utilisation = first(reader.number(f"{DEVICES}/{address}/gpu_busy_percent"), NOT_GIVEN)
     state.megahertz = reader.number(f"{folder}/freq1_input").map(lambda hertz: hertz // 10**6)
     microwatts = first(reader.number(f"{folder}/power1_average"), reader.number(f"{folder}/power1_input"))

@@ -37,6 +37,9 @@ def relevant_lines(text: str) -> Iterator[str]:
         start = text.rfind("\n", end, found.start()) + 1 or end
         end = text.find("\n", found.end()) + 1 or len(text)
         line = text[start:end].strip()[: 2 * _MAX_LINE]
+        if found[0] == "fallen off the bus" and not _ADDRESS.search(line):
+            # At probe time the driver spreads this message over three lines.
+            line += "".join(re.findall(r"The NVIDIA GPU( \S+)", text[max(start - 600, 0) : start])[-1:])
         stamp = _STAMP.search(line)
         seconds = f"[{float(stamp[1]) if stamp[1] else int(stamp[2]) / 1e6:.6f}] " if stamp else ""
         yield seconds + (

@@ -25,6 +25,9 @@ HEADER = re.compile(
     re.M,
 )
 HEX_LINE = re.compile(r"^[ \t]*([0-9a-fA-F]{1,2}0):((?: [0-9a-fA-F]{2}){16})", re.M)
+_BUS_PATH = re.compile(
+    r"^[ \t]*([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f.]{4}(?:/([0-9a-f:.]{4,7})){1,64}(?= )", re.M | re.I
+)
 _ROLES = {"Root Port": Role.ROOT, "Upstream Port": Role.UPSTREAM, "Downstream Port": Role.DOWNSTREAM}
 _ACS_BITS = ("SrcValid", "TransBlk", "ReqRedir", "CmpltRedir", "UpstreamFwd", "EgressCtrl", "DirectTrans")
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
@@ -40,6 +43,8 @@ class _Device(NamedTuple):
 
 
 def parse(text: str) -> Claims:
+    if "/" in text:
+        text = _BUS_PATH.sub(_last_in_path, text)
     headers = list(HEADER.finditer(text))
     if len(headers) > 2 * MAX_FUNCTIONS:
         raise InputError(f"the input is over the limit of {MAX_FUNCTIONS} PCI functions")
@@ -63,8 +68,16 @@ def parse(text: str) -> Claims:
     _find_parents(devices, functions, whole)
     claims = Claims("lspci", functions=functions, complete=ALL_KINDS if whole else frozenset())
     claims.samples, claims.cut_short = [Sample(links=links, simultaneous=False)], cut_short
+    _find_virtual_functions(devices, functions)
     _read_silences(text, devices, claims)
     return claims
+
+
+def _last_in_path(path: re.Match[str]) -> str:
+    """`-PP` writes `0000:20:03.1/2e:00.0` for the device at `0000:2e:00.0`."""
+    if ":" not in path[2]:
+        raise InputError("lspci -P leaves the bus numbers out; run it without -P")
+    return f"{path[1] or ''}{path[2]}"
 
 
 def _device(header: re.Match[str], body: str) -> _Device:
@@ -124,8 +137,6 @@ def _device(header: re.Match[str], body: str) -> _Device:
     if "SMDL=SW_MNG" in body:
         function.manages_nvswitch = fact(True, "VPD")
     regions = body.partition("Capabilities:")[0]  # The SR-IOV capability lists the regions of others.
-    if "[virtual]" in "".join(re.findall(r"Memory at .{0,80}", regions)) and not address.endswith(":00.0"):
-        function.virtual = fact(True, "regions")
     if bars := _bars(regions):
         function.bars = fact(bars, "regions")
 
@@ -180,8 +191,10 @@ def _bars(regions: str) -> Bars | None:
         for start, rest in found
         if start not in _UNASSIGNED and (size := re.search(r"\[size=(\d{1,6})([KMGT]?)\]", rest))
     ]
-    unassigned = any(start in _UNASSIGNED for start, _ in found)
-    return Bars(max(sizes, default=0), unassigned) if sizes or unassigned else None
+    unassigned = [start in _UNASSIGNED for start, _ in found]
+    # Decoding a hex dump, lspci knows no sizes, and shows each 64-bit BAR's upper half as an unassigned
+    # region.
+    return Bars(max(sizes, default=0), any(unassigned)) if sizes or (found and all(unassigned)) else None
 
 
 def _secondary(device: _Device) -> str:
@@ -234,6 +247,17 @@ def _find_parents(devices: list[_Device], functions: dict[str, Function], whole:
     for address, function in functions.items():
         if function.bus in leading or function.bus in root_buses:
             function.parent = Fact(leading.get(function.bus, ""), "lspci", f"{address} parent")
+
+
+def _find_virtual_functions(devices: list[_Device], functions: dict[str, Function]) -> None:
+    """Their regions are `[virtual]`. So are those of a device that was reset, hence the look for their
+    parent.
+    """
+    parents = {(d.function.bus, d.function.vendor.maybe) for d in devices if "(SR-IOV)" in d.body}
+    for function, *_, body in devices:
+        beside_parent = (function.bus, function.vendor.maybe) in parents and "(SR-IOV)" not in body
+        if beside_parent and re.search(r"Memory at .{0,80}\[virtual\]|\[virtual\] Memory at", body):
+            functions[function.address].virtual = Fact(True, "lspci", f"{function.address} regions")
 
 
 def _read_silences(text: str, devices: list[_Device], claims: Claims) -> None:

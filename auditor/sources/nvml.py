@@ -18,12 +18,14 @@ _INIT_FAULTS = {8: Fault.UNPOWERED, 9: Fault.NOT_LOADED, 10: Fault.HUNG, 15: Fau
 _GPU_FAULTS = {8: Fault.UNPOWERED, 15: Fault.LOST, 16: Fault.RESET_REQUIRED}
 _WORKER_FAULTS = {Gap.TIMEOUT: Fault.HUNG, Gap.CRASHED: Fault.CRASHED}
 _NOT_SUPPORTED, _NO_PERMISSION, _BLOCKED = 3, 4, 17
+_ROUTINE = (None, 2, _NOT_SUPPORTED, 13, 25, 26)  # No such part, function or version of a struct.
 _ERRORS = {
     4: "permission denied", 8: "insufficient power", 9: "driver not loaded", 10: "timed out",
     12: "libnvidia-ml.so.1 not found", 15: "GPU is lost", 17: "blocked by the operating system",
     18: "driver/library version mismatch", 999: "unknown error",
 }  # fmt: skip
 _NVLINK_ASLEEP = 2
+_RESET_ACTIONS = (1, 2, 4)  # Reset, reboot, and drain and reset.
 _LOWEST_ABSOLUTE_LIMIT = 40  # Anything lower is a T.Limit margin.
 
 
@@ -40,7 +42,13 @@ class Answer:
     def get(self, call: str, convert: Callable[[Any], T | None]) -> Fact[T]:
         result = self.calls.get(call)
         if result is None or (type(result) is dict and "error" in result):
-            return _DENIED if self.code(call) == _NO_PERMISSION else _UNSUPPORTED
+            return (
+                _UNSUPPORTED
+                if self.code(call) in _ROUTINE
+                else _DENIED
+                if self.code(call) == _NO_PERMISSION
+                else _FAILED
+            )
         return Fact(result, "nvml", f"{self.label} {call}").map(convert)
 
     def each(self, prefix: str) -> list[int]:
@@ -55,10 +63,13 @@ class Answer:
             return fault
         if refusal := self.code("GetHandle"):
             return Fault.UNREACHABLE if refusal in (_NO_PERMISSION, _BLOCKED) else Fault.LOST
-        return Fault.NONE
+        # A container that has lost its devices gets "unknown error" from every call.
+        blind = self.code("GetPerformanceState") == self.code("GetCurrentClocksEventReasons") == 999
+        return Fault.UNREACHABLE if blind else Fault.NONE
 
 
 _UNSUPPORTED = unknown(Gap.UNSUPPORTED, "The driver does not give this reading for this GPU.")
+_FAILED = unknown(Gap.FAILED, "The driver failed to give a reading.", "Look for Xids in `dmesg`.")
 _DENIED = unknown(Gap.DENIED, "The driver denied this reading.", "Run as root.")
 _PAUSED = unknown(Gap.PAUSED, "The daemon has let go of the driver.", "Wait, or run `dl-audit pause 0`.")
 
@@ -246,7 +257,11 @@ def _state(answer: Answer) -> GpuState:
 def _health(answer: Answer) -> GpuHealth:
     get = answer.get
 
-    fabric = "GetGpuFabricInfoV" if answer.get("GetGpuFabricInfoV", dict).known else "GetGpuFabricInfo"
+    fabric = (
+        "GetGpuFabricInfoV"
+        if answer.get("GetGpuFabricInfoV", dict).gap is not Gap.UNSUPPORTED
+        else "GetGpuFabricInfo"
+    )
     remap_fields = [
         get(f"Field({field})", int).maybe for field in (142, 143, 144, 145)
     ]  # These work under MIG.
@@ -268,6 +283,7 @@ def _health(answer: Answer) -> GpuHealth:
         ),
         fabric_error=get(fabric, lambda info: f"error {info['status']}" if info["status"] else ""),
         limit_watts=first(get("GetEnforcedPowerLimit", _watts), get("GetPowerManagementLimit", _watts)),
+        asks_for_reset=get("Field(230)", lambda action: action in _RESET_ACTIONS),
         manual_fans=Fact(any(policies), "nvml", f"{answer.label} GetFanControlPolicy")
         if policies
         else _UNSUPPORTED,
@@ -285,6 +301,8 @@ def _nvlinks(answer: Answer) -> Fact[dict[int, bool]]:
         for link in range(36)
         if type(state := answer.calls.get(f"GetNvLinkState({link})")) is int
     }
+    if any(answer.code(f"GetNvLinkState({link})") not in _ROUTINE for link in range(36)):
+        return _FAILED
     has_none = answer.code("GetNvLinkState(0)") in (2, _NOT_SUPPORTED)
     return Fact(links, "nvml", f"{answer.label} GetNvLinkState") if links or has_none else _UNSUPPORTED
 

@@ -5,13 +5,13 @@ Both forms are flattened to one table for each GPU, keyed by `field` and by `sec
 
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
 from auditor.facts import Fact, Gap, unknown
 from auditor.model import driver as model
 from auditor.model import pci
-from auditor.model.claims import Claims
+from auditor.model.claims import Claims, merge_keyed
 from auditor.model.driver import Card, Driver, Fault, GpuHealth, GpuState, Remap
 from auditor.model.window import Checkup, Sample
 from auditor.sources import xml_tree
@@ -59,7 +59,14 @@ class Table:
             fact = Fact(self.fields.get(name), "nvidia-smi", f"{self.address} {name}").map(convert)
             if fact.maybe is not None:
                 return fact
-        return _NOT_GIVEN
+        return _gap([self.fields[name] for name in names.split() if name in self.fields])
+
+
+def _gap(values: list[str]) -> Fact[Any]:
+    """Only `N/A` says that a GPU has no such thing. A field that is missing or failed says nothing."""
+    if any("Error" in value for value in values):
+        return unknown(Gap.FAILED, "nvidia-smi failed to give a reading.", "Look for Xids in `dmesg`.")
+    return _NOT_GIVEN if values else model.NO_READINGS
 
 
 def parse_xml(text: str) -> Claims:
@@ -80,7 +87,7 @@ def parse_xml(text: str) -> Claims:
 
 def parse_text(text: str) -> Claims:
     header: list[Row] = []
-    blocks: dict[str, list[Row]] = {}
+    blocks: list[tuple[str, list[Row]]] = []
     rows, sections = header, list[tuple[int, str]]()
     lines = text.expandtabs(4).splitlines()
     flush_left = len({len(line) - len(line.lstrip()) for line in lines if " : " in line}) == 1
@@ -88,7 +95,7 @@ def parse_text(text: str) -> Claims:
         indent, (name, colon, value) = len(line) - len(line.lstrip()), line.partition(":")
         if (gpu := _GPU_LINE.fullmatch(line.strip())) and (address := pci.parse_address(gpu[1])):
             rows, sections = [], []
-            blocks[address] = rows  # With -l, the latest log stands.
+            blocks.append((address, rows))
             continue
         name = re.sub(r"[^a-z0-9]+", "_", name.strip().lower())
         while sections and (sections[-1][0] >= indent or len(sections) > 8) and not (flush_left and colon):
@@ -97,9 +104,11 @@ def parse_text(text: str) -> Claims:
             sections.append((indent, name))
         elif not any(section in ("mig_device", "processes") for _, section in sections):
             rows.append(((*(section for _, section in sections), name), value.strip()))
-    claims = _claims(Table("", header), [Table(address, rows) for address, rows in blocks.items()])
+    claims = _claims(Table("", header), [Table(address, rows) for address, rows in blocks])
     attached = (claims.driver.attached.maybe or 0) if claims.driver else 0
-    lacks_gpus = 1 < len(blocks) < attached and not ERROR.search(text)  # `-i` picks one GPU, never several.
+    lacks_gpus = 1 < len(claims.cards) < attached and not ERROR.search(
+        text
+    )  # `-i` picks one GPU, never several.
     last_gpu = text[text.rfind("Product Name") :]
     claims.cut_short = not blocks or lacks_gpus or ("Product Name" in text and "Max Clocks" not in last_gpu)
     return claims
@@ -138,19 +147,18 @@ def _claims(header: Table, tables: list[Table]) -> Claims:
     )
     if tables:
         driver.fault = Fact(Fault.NONE, "nvidia-smi", "-q")
-    cards = {table.address: _card(table) for table in tables}
+    # A GPU appears more than once with -l, and where the output of several -d options is pasted.
+    cards = merge_keyed({table.address: _card(table)} for table in tables)
     if len(cards) == driver.attached.maybe:
         for index, (address, card) in enumerate(cards.items()):
             card.index = Fact(index, "nvidia-smi", f"{address} position")
-    states = {table.address: _state(table) for table in tables}
-    checkup = Checkup(gpus={table.address: _health(table) for table in tables})
-    return Claims(
-        "nvidia-smi",
-        cards=cards,
-        driver=driver,
-        samples=[Sample(gpus=states, simultaneous=False)],
-        checkup=checkup,
-    )
+    samples: list[Sample] = []
+    for table in tables:
+        if not samples or table.address in samples[-1].gpus:
+            samples.append(Sample(simultaneous=False))
+        samples[-1].gpus[table.address] = _state(table)
+    checkup = Checkup(gpus=merge_keyed({table.address: _health(table)} for table in reversed(tables)))
+    return Claims("nvidia-smi", cards=cards, driver=driver, samples=samples, checkup=checkup)
 
 
 def _text(value: str) -> str | None:
@@ -249,7 +257,7 @@ def _state(table: Table) -> GpuState:
     return GpuState(
         celsius=get("gpu_current_temp gpu_temp temperature/gpu", _sensor),
         memory_celsius=get("memory_current_temp memory_temp", _sensor),
-        margin=get("gpu_t_limit_temp gpu_temp_tlimit", _in("C")),
+        margin=get("gpu_t_limit_temp gpu_current_t_limit_temp gpu_temp_tlimit", _in("C")),
         reasons=Fact(active, "nvidia-smi", f"{table.address} clocks event reasons") if told else _NOT_GIVEN,
         performance_state=get("performance_state", lambda text: int(text.removeprefix("P"))),
         utilisation=get("utilization/gpu gpu_util", _in("%")),
@@ -268,13 +276,15 @@ def _health(table: Table) -> GpuHealth:
     get = table.get
 
     def errors(old_section: str, word: str) -> Fact[int]:
-        counts = [
-            int(value)
+        values = [
+            value
             for path, value in table.rows
-            if "volatile" in path and re.fullmatch("[0-9]{1,20}", value)
-            if path[-2:] == (old_section, "total") or word in path[-1].split("_")
+            if "volatile" in path and (path[-2:] == (old_section, "total") or word in path[-1].split("_"))
         ]
-        return Fact(sum(counts), "nvidia-smi", f"{table.address} volatile {word}") if counts else _NOT_GIVEN
+        counts = [int(value) for value in values if re.fullmatch("[0-9]{1,20}", value)]
+        if not counts or _gap(values).gap is Gap.FAILED:
+            return _gap(values)
+        return Fact(sum(counts), "nvidia-smi", f"{table.address} volatile {word}")
 
     def remap(pending: str) -> Remap:
         correctable = get("remapped_rows/correctable_error remapped_row_corr", int).maybe or 0
@@ -287,10 +297,12 @@ def _health(table: Table) -> GpuHealth:
         replays=get("replays_since_reset replay_counter", int),
         corrected_errors=errors("single_bit", "correctable"),
         uncorrected_errors=errors("double_bit", "uncorrectable"),
-        remap=get("remapped_rows/pending remapped_row_pending", remap),
+        remap=get("remapped_rows/pending remapped_row_pending remapped_rows", remap),
         retirement_pending=get(
             "pending_page_blacklist pending_blacklist pending_retirement retired_pages/pending", _yes
         ),
+        sram_worn_out=get("sram_threshold_exceeded", _yes),
+        asks_for_reset=get("gpu_recovery_action", lambda action: bool(re.search("Reset|Reboot", action))),
         fabric_state=get(
             "fabric/state", lambda state: 0 if "supported" in status else _FABRIC_STATES[state.lower()]
         ),

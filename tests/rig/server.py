@@ -217,7 +217,8 @@ class Server:
         }
         text = "\t\x1b[4m" + "\t".join(rows) + "\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m\n"
         links = defaultdict(
-            int, {gpu: sum(v for k, v in gpu.nvml.items() if k.startswith("nvlink")) for gpu in self.listed}
+            int,
+            {gpu: sum(v == 1 for k, v in gpu.nvml.items() if k.startswith("nvlink")) for gpu in self.listed},
         )
         for name, a in rows.items():
             cells = [
