@@ -32,7 +32,7 @@ def _gist(finding: Result) -> str:
     """The first clause, without the words and addresses that take most of the room."""
     clause = re.split(r"[.;] ", finding.message)[0].removesuffix(".")
     return re.sub(
-        r"^(?:The link of|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause
+        r"^(?:The|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause
     )
 
 
