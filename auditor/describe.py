@@ -3,7 +3,7 @@
 from collections import Counter
 
 from auditor import wording
-from auditor.checks import errors, fabric, links
+from auditor.checks import bandwidth, errors, fabric
 from auditor.checks.base import Case
 from auditor.facts import attempt
 from auditor.model import linkstate, pci
@@ -56,6 +56,7 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
         card.uuid.maybe,
         gpu.slot,
         coherent=gpu.coherent,
+        persistence_mode=card.persistent.maybe,
         link=link_rows[gpu.links[0].subject] if gpu.links else None,
         path_generation=hop[0] if hop else None,
         path_width=hop[1] if hop else None,
@@ -102,12 +103,12 @@ def xids(case: Case) -> dict[str, list[int]]:
 
 
 def load_rows(case: Case) -> list[LoadRow]:
-    together = links.copying_together(case)
+    together = bandwidth.copying_together(case)
 
     def figures(
         gpu: Part, copy: Copy | None, sharing: list[Part]
     ) -> tuple[float | None, float | None, float | None]:
-        expected = links.predicted(gpu, case, sharing)
+        expected = bandwidth.predicted(gpu, case, sharing)
         return copy.to_gpu if copy else None, copy.from_gpu if copy else None, expected and round(expected, 1)
 
     return [

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from auditor.facts import Fact
+from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.recording import Entry, Frame, Recording
 from auditor.sources import config_space, lspci
 
 HOST = "redacted-host"
+_VPD_MARK = MANAGES_NVSWITCH.encode()
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _HARDWARE_ADDRESS = re.compile(
     r"(?<![0-9a-f:])[0-9a-f]{2}(?::[0-9a-f]{2}){5,19}(?![0-9a-f:])"  # MAC and IPoIB.
@@ -39,6 +41,8 @@ class Redactor:
 
     def serial(self, secret: str) -> str:
         secret = secret.strip()
+        if MANAGES_NVSWITCH in secret:
+            return MANAGES_NVSWITCH
         return (
             secret
             if secret in _PLACEHOLDERS or _UUID.search(secret)
@@ -77,9 +81,7 @@ class Redactor:
             pass
         elif entry.op == "bytes":
             data = Fact(value).map(bytes.fromhex).maybe or b""
-            value = (
-                self.config(data) if name == "config" else b"SMDL=SW_MNG" * (b"SMDL=SW_MNG" in data)
-            ).hex()
+            value = (self.config(data) if name == "config" else _VPD_MARK * (_VPD_MARK in data)).hex()
         elif name == "hostname":
             value = HOST
         elif name.endswith("serial"):

@@ -76,6 +76,7 @@ class GpuRow(Struct):
     slot: str | None = None
     lost: bool = False
     coherent: bool = False
+    persistence_mode: bool | None = None
     link: LinkRow | None = None
     # The slowest hop to the CPU, once the GPU is awake.
     path_generation: int | None = None

@@ -204,6 +204,16 @@ def test_b24_a_gpu_that_can_sleep_is_left_to(workstation, tmp_path):
         assert not holds_the_driver(daemon) and daemon.alarms() == set()
 
 
+def test_it_lets_go_of_gpus_that_are_suspended_under_it(workstation, tmp_path):
+    with Daemon(tmp_path, workstation) as daemon:
+        eventually(lambda: holds_the_driver(daemon))
+        for gpu in workstation.gpus:
+            gpu.asleep = True
+        workstation.write()
+        eventually(lambda: not holds_the_driver(daemon) and not daemon.series("gpu_temperature_celsius"))
+        assert daemon.alarms() == set()
+
+
 def test_sighup_reloads_and_a_bad_file_changes_nothing(workstation, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text("")

@@ -16,7 +16,7 @@ from auditor.checks.base import (
     undecided,
     whole,
 )
-from auditor.checks.cooling import clock_lost
+from auditor.checks.heat import clock_lost
 from auditor.facts import Fact
 from auditor.model.driver import POWER_BRAKE, Fault
 from auditor.model.machine import Machine

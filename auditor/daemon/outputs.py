@@ -23,7 +23,7 @@ class Outputs:
         self._findings: dict[tuple[str, str], Result] = {}
         self._failing: set[Path] = set()
         self._saved_state = b""
-        self._cache_due = 0.0
+        self._cache_due, self._tally = 0.0, ("", 0)
         in_state = [state_dir / memory.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
         for path in filter(None, (textfile, *in_state)):
             with contextlib.suppress(OSError):
@@ -53,7 +53,8 @@ class Outputs:
             self._saved_state = data
 
     def publish(self, report: Report, metrics: bytes, ticket: Callable[[], Ticket], *, urgent: bool) -> None:
-        changed = self._log_changes(report)
+        before, self._tally = self._tally, (report.status, report.count("unknown"))
+        changed = self._log_changes(report) or self._tally != before
         if self._textfile:
             self._write(self._textfile, metrics)
         if self._state_dir and (changed or urgent or time.monotonic() >= self._cache_due):

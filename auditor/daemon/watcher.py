@@ -131,6 +131,8 @@ class Watcher:
         now, session = time.monotonic(), self._probe.nvml
         if now >= self._retry_due or self._outline_of(reader, machine) != self._outline:
             self._probe.commands.forget(assemble.LSPCI, assemble.LSPCI_IN_FULL, assemble.TOPO)
+            if reader.guarded(lambda: sysfs.sleepers(reader, machine)):
+                session.release()  # Renewing would start NVML, and perhaps for no GPU that is awake.
             session.renew()
             return True
         if now >= self._renewal_due or session.library_replaced:

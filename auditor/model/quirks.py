@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from auditor.model.pci import AMD, ATI, BROADCOM, INTEL, MELLANOX, NVIDIA, Function
 
+MANAGES_NVSWITCH = "SMDL=SW_MNG"  # In the VPD of a ConnectX function that is no data NIC.
+
 
 class Trait(Enum):
     INSIDE_GPU = auto()

@@ -8,7 +8,6 @@ from auditor.render import phrases
 from auditor.report import Report, Result, Severity
 
 MAX_LENGTH = 80
-NAGIOS_UNKNOWN = 3
 _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 
 
@@ -31,9 +30,7 @@ def line(report: Report) -> str:
 def _gist(finding: Result) -> str:
     """The first clause, without the words and addresses that take most of the room."""
     clause = re.split(r"[.;] ", finding.message)[0].removesuffix(".")
-    return re.sub(
-        r"^(?:The|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause
-    )
+    return re.sub(r"^(?:The|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause)
 
 
 def nagios_code(report: Report, fail_on: Severity) -> int:

@@ -14,6 +14,7 @@ from auditor.model import pci
 from auditor.model.claims import ALL_KINDS, Claims, merge
 from auditor.model.host import Host, Node
 from auditor.model.pci import Bars, Function, Role
+from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.model.tree import MAX_FUNCTIONS
 from auditor.model.window import LinkState, Sample
 from auditor.sources import config_space, lspci_names
@@ -134,7 +135,7 @@ def _device(header: re.Match[str], body: str) -> _Device:
         link.width = link.generation = config_space.NEEDS_ROOT
     elif "Access Control Services" not in body and "Capabilities: [100" in body and "Kernel " in body:
         function.acs_control = fact(0, "ACSCtl")
-    if "SMDL=SW_MNG" in body:
+    if MANAGES_NVSWITCH in body:
         function.manages_nvswitch = fact(True, "VPD")
     regions = body.partition("Capabilities:")[0]  # The SR-IOV capability lists the regions of others.
     if bars := _bars(regions):

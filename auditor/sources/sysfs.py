@@ -8,7 +8,7 @@ from auditor.model.claims import ALL_KINDS, Claims, Kind, merge
 from auditor.model.host import parse_mask, parse_ranges
 from auditor.model.machine import Machine
 from auditor.model.pci import Bars, Function
-from auditor.model.quirks import Trait, has
+from auditor.model.quirks import MANAGES_NVSWITCH, Trait, has
 from auditor.model.tree import PciTree
 from auditor.model.window import ErrorCounts, LinkState
 from auditor.recording import Reader
@@ -79,7 +79,9 @@ def _describe_endpoint(reader: Reader, function: Function, may_manage_nvswitch: 
         function.ports = network.ports(reader, base)
         # Reading VPD is slow, and only boards that hide their NVSwitches have these functions.
         if may_manage_nvswitch and function.device.maybe == _CONNECTX7 and function.address.endswith(".0"):
-            function.manages_nvswitch = reader.binary(f"{base}/vpd").map(lambda vpd: b"SMDL=SW_MNG" in vpd)
+            function.manages_nvswitch = reader.binary(f"{base}/vpd").map(
+                lambda vpd: MANAGES_NVSWITCH.encode() in vpd
+            )
     elif class_code == pci.NVME:
         function.drive_name = reader.listing(f"{base}/nvme").map(lambda names: names[0])
         if name := function.drive_name.maybe:

@@ -1,0 +1,105 @@
+"""How many GPUs share a switch, and how many switches lie above one."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import (
+    INFO,
+    WARNING,
+    Case,
+    Verdict,
+    check,
+    failed,
+    gpus,
+    passed,
+    unread,
+    whole,
+)
+from auditor.facts import Missing, first
+from auditor.model import linkstate
+from auditor.model.claims import Kind
+from auditor.model.machine import Machine
+from auditor.model.parts import INVENTED, Link, Part
+
+
+def _shared_uplinks(machine: Machine) -> list[Link]:
+    return [
+        link
+        for link in machine.links
+        if not link.virtual and sum(part.kind is Kind.GPU for part in link.serves) > 1
+    ]
+
+
+@check("pcie-oversubscription", INFO, each=whole, pace="survey", design=True)
+def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """More than two GPUs' worth of lanes share one uplink.
+
+    Cost: when all the GPUs load data at once, each gets only its share of the uplink.
+    Remedy: spread the GPUs over more root ports, or use the server's dual-root mode.
+    Benign when: the GPUs talk mostly to each other, which a single root makes faster.
+    """
+    for link in _shared_uplinks(machine):
+        try:
+            yield _judge_uplink(link, case).on(link.subject, link.serves)
+        except Missing as missing:
+            yield unread(missing.fact).on(link.subject, link.serves)
+    if len(machine.gpus) > 1 and not _shared_uplinks(machine):
+        machine.require_all(Kind.GPU)
+        for gpu in machine.gpus:
+            machine.tree.top(gpu.function)
+        yield (unread(INVENTED) if machine.is_guest else passed("No GPUs share an uplink."))
+
+
+def _judge_uplink(link: Link, case: Case) -> Verdict:
+    below = [part for part in link.serves if part.kind is Kind.GPU]
+    lanes = first(linkstate.expected_width(link, linkstate.running(link, case.window)), link.device_width)
+    if lanes.known or link.invented or not link.device.bandwidth.known:
+        worth = sum(gpu.links[0].device_width.value for gpu in below) / lanes.value
+        uplink = f"x{lanes.value}"
+    else:
+        worth = min(
+            sum(gpu.function.bandwidth.value for gpu in below) / link.device.bandwidth.value, len(below)
+        )
+        uplink = f"{link.device.bandwidth.value:.1f} GB/s"
+    if round(worth, 1) <= case.limits.max_gpus_per_uplink:
+        return passed(f"{len(below)} GPUs share its {uplink}.")
+    names = wording.listed(gpu.label for gpu in below)
+    return failed(
+        f"{names} share {link.name} ({uplink}). Loading together, each gets {1 / worth:.0%} of its own link.",
+        "Spread the GPUs over more root ports, if the server has a mode for it.",
+        lanes,
+        link.device.bandwidth,
+    )
+
+
+@check("pcie-switch-depth", WARNING, each=gpus, pace="survey", design=True)
+def switch_depth(gpu: Part, case: Case) -> Verdict | None:
+    """More than two switch layers lie above a GPU. It is info on an NVSwitch baseboard, whose layers are
+    fixed. Bridges inside a GPU, a NIC or a chipset, and Broadcom's virtual levels, are no layer.
+
+    Cost: each layer adds latency, and another uplink to share.
+    Remedy: move the GPU to a slot nearer the CPU.
+    Benign when: the GPUs sit in an expansion chassis, by design.
+    """
+    if gpu.coherent:
+        return None
+    machine, allowed = case.machine, case.limits.max_switch_layers
+    layers = [
+        switch for switch in reversed(machine.tree.switches(gpu.function)) if machine.tree.is_chip(switch)
+    ]
+    if len(layers) <= allowed:
+        machine.tree.top(gpu.function)
+        return passed(f"{wording.count(len(layers), 'switch layer')} above it.")
+    culprit = layers[allowed]
+    below = [
+        other for other in machine.gpus if any(s is culprit for s in machine.tree.switches(other.function))
+    ]
+    return failed(
+        f"{len(layers)} switch layers lie above {wording.listed(each.where for each in below)}: "
+        f"{' > '.join(switch.address for switch in layers)}.",
+        "The baseboard's layers are fixed."
+        if machine.has_nvswitch
+        else "Move the GPUs to slots nearer the CPU.",
+        *(switch.parent for switch in layers),
+        severity=INFO if machine.has_nvswitch else WARNING,
+    ).on(culprit.address, below)
