@@ -13,7 +13,7 @@ from auditor.model.driver import Fault
 from auditor.model.layout import Layout
 from auditor.policy import Policy
 from auditor.recording import Recording
-from auditor.report import SCHEMA, Report, Result, status_of
+from auditor.report import SCHEMA, LinkRow, Report, Result, status_of
 
 _ORDER = {check_id: position for position, check_id in enumerate(CHECKS)}
 
@@ -27,9 +27,8 @@ def audit(recording: Recording, policy: Policy | None = None, baseline: Layout |
     policy = policy or Policy()
     case = Case(*assemble.replay(recording), policy.thresholds, baseline)
     results = run_checks(CHECKS.values(), case, policy)
-    return Audit(
-        case, report_on(case, results, layout.project(case.machine, case.window), recording.header.time)
-    )
+    shape, links = layout.project(case.machine, case.window), describe.link_rows(case)
+    return Audit(case, report_on(case, results, shape, links, recording.header.time))
 
 
 def run_checks(checks: Iterable[Check], case: Case, policy: Policy) -> list[Result]:
@@ -41,9 +40,10 @@ def run_checks(checks: Iterable[Check], case: Case, policy: Policy) -> list[Resu
     return results
 
 
-def report_on(case: Case, results: list[Result], shape: Layout, time: float | None) -> Report:
+def report_on(
+    case: Case, results: list[Result], shape: Layout, links: dict[str, LinkRow], time: float | None
+) -> Report:
     machine = case.machine
-    links = {link.subject: describe.link_row(link, case) for link in machine.links}
     gpus = describe.gpu_rows(case, links)
     lost = {result.subject for result in results if result.check == "gpu-lost" and result.verdict == "fail"}
     for row in gpus:

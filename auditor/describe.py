@@ -14,7 +14,11 @@ from auditor.model.parts import Link, Part
 from auditor.report import GpuRow, LinkRow, LoadRow, Neighbour
 
 
-def link_row(link: Link, case: Case) -> LinkRow:
+def link_rows(case: Case) -> dict[str, LinkRow]:
+    return {link.subject: _link_row(link, case) for link in case.machine.links}
+
+
+def _link_row(link: Link, case: Case) -> LinkRow:
     now = linkstate.running(link, case.window)
     width, generation = now.width.maybe, now.generation.maybe
     return LinkRow(

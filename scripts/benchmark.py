@@ -77,12 +77,14 @@ def processes(daemon: Daemon) -> list[psutil.Process]:
     return [process := psutil.Process(daemon.process.pid), *process.children(recursive=True)]
 
 
-def memory(daemon: Daemon) -> float:
+def memory(daemon: Daemon, measure: str = "pss") -> float:
     """The least of a few readings, since a worker that is being renewed overlaps its successor."""
     readings = []
     while len(readings) < 5:
         try:
-            readings.append(sum(process.memory_full_info().pss for process in processes(daemon)) / MIB)
+            readings.append(
+                sum(getattr(process.memory_full_info(), measure) for process in processes(daemon)) / MIB
+            )
         except psutil.NoSuchProcess:
             continue
         time.sleep(0.3)
@@ -146,9 +148,15 @@ def soak(folder: Path, samples: int = 100_000) -> Iterator[Figure]:
         readings = []
         for target in (samples // 10, samples):
             eventually(lambda target=target: time.sleep(1) or count.stat().st_size >= target, seconds=7200)
-            readings.append(memory(ours))
-    told = f"{readings[0]:.1f} MiB after {samples // 10:,} samples, {readings[1]:.1f} after {samples:,}"
-    yield "The daemon's memory over time", told, readings[1] <= min(readings[0] + 2, 60)
+            # PSS moves when other processes come to share our libraries; RSS moves only with us.
+            readings.append(memory(ours, "rss"))
+        pss = memory(ours)
+    told = f"RSS {readings[0]:.1f} MiB after {samples // 10:,} samples, {readings[1]:.1f} after {samples:,}"
+    yield (
+        "The daemon's memory over time",
+        f"{told}; PSS then {pss:.1f}",
+        readings[1] <= readings[0] + 2 and pss <= 60,
+    )
 
 
 def dumps(folder: Path) -> Iterator[Figure]:

@@ -150,8 +150,9 @@ def check(
 ) -> Callable[[Callable[[S, Case], Judgement]], Callable[[S, Case], Judgement]]:
     """Register a check.
 
-    `pace` says what its verdict can change with: a "survey", a "checkup" or a "sample". `design` marks checks
-    of placement and balance, which a guest's owner cannot mend, and which are at most info there.
+    `pace` says what its verdict can change with: a "survey", a "checkup", "links" or a "sample". `design`
+    marks checks of placement and balance, which a guest's owner cannot mend, and which are at most info
+    there.
     """
 
     def register(judge: Callable[[S, Case], Judgement]) -> Callable[[S, Case], Judgement]:

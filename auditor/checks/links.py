@@ -45,7 +45,7 @@ def _drives_only(link: Link) -> bool:
     return all(part.kind is Kind.DRIVE for part in link.serves)
 
 
-@check("pcie-width", CRITICAL, each=data_links, pace="sample")
+@check("pcie-width", CRITICAL, each=data_links, pace="links")
 def link_width(link: Link, case: Case) -> Verdict:
     """A link on the path to a GPU, data NIC or drive runs on fewer lanes than both its ends support. It is a
     warning for a drive, for an idle GPU's own link, and where only the card's end is known.
@@ -88,7 +88,7 @@ def link_width(link: Link, case: Case) -> Verdict:
     return failed(message, remedy, now.width, link.device_width, link.port_width, severity=severity)
 
 
-@check("pcie-speed", CRITICAL, each=data_links, pace="sample")
+@check("pcie-speed", CRITICAL, each=data_links, pace="links")
 def link_speed(link: Link, case: Case) -> Verdict:
     """Such a link runs below the generation that both its ends support. A GPU's own link is judged only while
     the GPU is awake, or by its last reading when it was. It is a warning for a drive.

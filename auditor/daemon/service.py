@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from auditor import assemble, audit, baseline, policy, topology
+from auditor import assemble, audit, baseline, describe, policy, topology
 from auditor.checks import CHECKS
 from auditor.checks.base import Case
 from auditor.daemon import memory
@@ -33,7 +33,7 @@ from auditor.report import Result
 from auditor.wording import printable
 
 log = logging.getLogger("auditor")
-PACES = {"survey", "checkup", "sample"}
+PACES = {"survey", "checkup", "links", "sample"}
 EVENT_SETTLING_SECONDS = 0.2  # One hot-plug sends a burst of events.
 
 
@@ -130,8 +130,14 @@ class Daemon:
                 self._results[check.id] = audit.run_checks([check], case, self._policy)
         if "checkup" in paces:
             self._layout = layout.project(machine, window)
+        if "links" in paces:
+            self._links = describe.link_rows(case)
         report = audit.report_on(
-            case, [r for results in self._results.values() for r in results], self._layout, time.time()
+            case,
+            [r for results in self._results.values() for r in results],
+            self._layout,
+            self._links,
+            time.time(),
         )
         self._throttling.advance(report.gpus, min(self._sampled - before, 2 * self._settings.interval))
         self._outputs.save_state(self._memory)

@@ -14,7 +14,7 @@ from auditor.live.probe import Probe
 from auditor.model import linkstate
 from auditor.model.driver import Fault
 from auditor.model.machine import Machine
-from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Sample, Window
+from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Running, Sample, Window
 from auditor.recording import Frame, Reader
 from auditor.sources import config_space, sysfs
 
@@ -69,7 +69,9 @@ class Watcher:
         self.history = History(RATE_SECONDS)
         self._machine: Machine | None = None
         self._outline: object = None
-        self._samples_taken = self._retries = 0
+        self._link_readings: object = None
+        self._running: dict[str, Running] = {}
+        self._samples_taken = self._steady_samples = self._retries = 0
         self._survey_due = self._renewal_due = self._rest_ends = 0.0
         self._retry_due = math.inf
         self._root_evidence_stamp: float | None = None
@@ -111,11 +113,23 @@ class Watcher:
             for gpu, state in current[-1].gpus.items()
         ):
             current = current[-1:]
-        return (
-            machine,
-            Window(history.samples, current, history.checkups, self._memory.loaded_links, paused=paused),
-            paces,
+        window = Window(history.samples, current, history.checkups, self._memory.loaded_links, paused=paused)
+        if self._links_have_settled(history.recent[-1]) and "checkup" not in paces:
+            window.running = self._running
+        else:
+            self._running = window.running
+            paces.add("links")
+        return machine, window, paces
+
+    def _links_have_settled(self, sample: Sample) -> bool:
+        """Links rarely change, and judging them is a third of a sample's work."""
+        readings = (
+            sample.links,
+            [(state.width, state.generation, state.awake) for state in sample.gpus.values()],
         )
+        self._steady_samples = self._steady_samples + 1 if readings == self._link_readings else 0
+        self._link_readings = readings
+        return self._steady_samples >= SETTLING_SAMPLES
 
     def _outline_of(self, reader: Reader, machine: Machine) -> object:
         """A few cheap reads that change when a survey would. udev's events do not reach every container."""
