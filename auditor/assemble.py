@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
+from auditor import wording
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import conflicts, inventory, linkstate, pci
 from auditor.model.claims import Claims, Kind, merge, merge_keyed
@@ -82,7 +83,7 @@ def survey(reader: Reader, dumps: Sequence[Claims] = (), remembered: Sequence[Id
     machine = Machine(
         joined,
         sources,
-        [f"{c.origin} is cut short; it is audited as far as it goes." for c in dumps if c.cut_short],
+        [wording.cut_short(c.origin) for c in dumps if c.cut_short],
     )
     machine.notes, machine.surveyed = list(dict.fromkeys(machine.notes)), reader.frame.t
     return machine

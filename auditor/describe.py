@@ -40,10 +40,7 @@ def _nearest(machine: Machine, gpu: Part, kind: Kind) -> Neighbour | None:
 
 def gpu_rows(case: Case, link_rows: dict[str, LinkRow]) -> list[GpuRow]:
     rows = [_gpu_row(gpu, case, link_rows) for gpu in case.machine.gpus]
-    rows += [
-        GpuRow(g.address, g.index, g.name, g.numa_node, g.uuid, g.slot, lost=True)
-        for g in case.machine.vanished
-    ]
+    rows += [GpuRow(g.address, g.index, g.name, g.numa_node, g.uuid, g.slot) for g in case.machine.vanished]
     return rows
 
 
@@ -51,7 +48,6 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
     machine, card = case.machine, gpu.card
     state, health = case.window.latest(gpu.subject), case.window.health(gpu.subject)
     hop, reasons = linkstate.bottleneck(gpu, case.window), state.reasons.maybe
-    has_fans = card.fan_count.maybe != 0
     return GpuRow(
         gpu.address,
         card.index.maybe,
@@ -75,8 +71,8 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
         watts=state.watts.maybe,
         limit_watts=health.limit_watts.maybe,
         fan_count=card.fan_count.maybe,
-        fan_percent=max(state.fan_percents.maybe) if has_fans and state.fan_percents.maybe else None,
-        fan_rpm=state.measured_rpm.maybe if has_fans else None,
+        fan_percent=gpu.fan_percent(state),
+        fan_rpm=state.measured_rpm.maybe if gpu.may_have_fans else None,
         throttled=None
         if reasons is None
         else {name: bool(reasons & bits) for name, bits in THROTTLE_REASONS.items()},

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from auditor import __version__
+from auditor import __version__, wording
 from auditor.errors import InputError
 from auditor.facts import Fact, Gap, unknown
 
@@ -168,7 +168,7 @@ def decode(text: str, name: str) -> Recording:
             raise InputError(f"{name} is over the limit of {MAX_SAMPLES} samples")
     if len(recording.samples) > 1:
         recording.samples.pop()  # A part of a sample would hide the whole one before it.
-    recording.header.notes.append(f"{name} is cut short; it is audited as far as it goes.")
+    recording.header.notes.append(wording.cut_short(name))
     return recording
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from auditor import wording
 from auditor.facts import Fact
 from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.recording import Entry, Frame, Recording
@@ -124,6 +125,4 @@ def redact(recording: Recording) -> None:
     recording.survey = redactor.frame(recording.survey)
     recording.samples = [redactor.frame(sample) for sample in recording.samples]
     header.host, header.redacted = header.host and HOST, True
-    header.notes = ["A dump is cut short; it is audited as far as it goes."] * any(
-        "cut short" in note for note in header.notes
-    )
+    header.notes = [wording.cut_short("A dump")] * any("cut short" in note for note in header.notes)

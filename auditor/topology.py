@@ -158,11 +158,8 @@ def ticket(case: Case, report: Report) -> Ticket:
     }
     series = []
     for gpu in machine.gpus:
-        states, has_fans = window.history(gpu.subject), gpu.card.fan_count.maybe != 0
-        fans = [
-            max(state.fan_percents.maybe) if has_fans and state.fan_percents.maybe else None
-            for state in states
-        ]
+        states = window.history(gpu.subject)
+        fans = [gpu.fan_percent(state) for state in states]
         readings = (
             [state.celsius.maybe for state in states],
             [state.megahertz.maybe for state in states],

@@ -35,3 +35,7 @@ def link(generation: int | None, width: int | None) -> str:
 def capitalised(text: str) -> str:
     """Start a sentence, leaving names such as mlx5_0 as they are."""
     return text[0].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
+
+
+def cut_short(name: str) -> str:
+    return f"{name} is cut short; it is audited as far as it goes."

@@ -46,7 +46,7 @@ def _condition(state: GpuState) -> str:
 
 
 def _gpus_that_may_have_fans(machine: Machine) -> list[Part]:
-    return [gpu for gpu in driven_gpus(machine) if gpu.card.fan_count.maybe != 0]
+    return [gpu for gpu in driven_gpus(machine) if gpu.may_have_fans]
 
 
 def _fastest_fan(state: GpuState) -> int:
@@ -139,7 +139,7 @@ def _airflow_symptom(gpu: Part, case: Case) -> str:
     ):
         return f"at {state.celsius.value} °C while idle"
     flat_out = 100 - case.limits.fan_spare_points
-    if gpu.card.fan_count.maybe != 0:
+    if gpu.may_have_fans:
         return (
             f"{_condition(state)} with its fan at {_fastest_fan(state)}%"
             if _fastest_fan(state) > flat_out

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor import assemble, pasting, recording
+from auditor import assemble, pasting, recording, wording
 from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.recording import Entry, Frame, Header, Recording
@@ -61,7 +61,7 @@ class Importer:
                 name, "is binary" if is_binary else "is in no known format" if text.strip() else "is empty"
             )
         if cut_short:
-            self._notes.append(f"{name} is cut short; it is audited as far as it goes.")
+            self._notes.append(wording.cut_short(name))
         for entry in entries:
             if entry.op == "dump":
                 entry.key, entry.detail = f"{entry.key} {len(self._entries)}", name

@@ -6,7 +6,7 @@ from auditor import wording
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import pci
 from auditor.model.claims import Kind
-from auditor.model.driver import Card
+from auditor.model.driver import Card, GpuState
 from auditor.model.pci import Function
 from auditor.model.quirks import Trait, has
 
@@ -70,6 +70,14 @@ class Part(Struct, eq=False):
     @property
     def is_nvidia(self) -> bool:
         return self.function.vendor.maybe == pci.NVIDIA
+
+    @property
+    def may_have_fans(self) -> bool:
+        return self.card.fan_count.maybe != 0
+
+    def fan_percent(self, state: GpuState) -> int | None:
+        """The fastest fan's commanded speed. A passive card can read 0%, which is no reading."""
+        return max(state.fan_percents.maybe) if self.may_have_fans and state.fan_percents.maybe else None
 
     @property
     def passed_through(self) -> bool:
