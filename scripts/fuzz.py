@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["auditor"]):
-    from auditor import baseline, redact
-    from auditor.audit import audit
-    from auditor.dumps import bug_report, importer  # noqa: F401  The importer loads it too late to be instrumented.
+    from auditor.audit.pipeline import audit
+    from auditor.dumps import bug_report, importer, redact  # noqa: F401  The importer loads it too late to be instrumented.
     from auditor.errors import InputError
+    from auditor.jobs import baseline
     from auditor.render import line
 
 ROOT = Path(__file__).parent.parent

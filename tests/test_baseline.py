@@ -2,10 +2,10 @@
 
 import pytest
 
-from auditor import baseline
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from auditor.dumps import importer
 from auditor.errors import InputError
+from auditor.jobs import baseline
 from tests.rig.devices import GIB, a6000
 from tests.support import Daemon, eventually, fixture, results, run, verdicts
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from auditor.checks import CHECKS
 from auditor.dumps import importer
 from auditor.model.layout import Layout

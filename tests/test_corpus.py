@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from auditor import baseline
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from auditor.dumps import importer
 from auditor.errors import InputError
-from auditor.report import Severity
+from auditor.jobs import baseline
+from auditor.model.results import Severity
 from auditor.sources import matrix
 from tests.support import CORPUS, need, needs_corpus, verdicts
 

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
+from auditor.audit.topology import ticket
 from auditor.dumps import files, importer
 from auditor.errors import InputError
 from auditor.render import line, metrics, page, terminal, text
-from auditor.topology import ticket
 from tests.support import SAMPLES, alarms, run, verdicts
 
 SWITCH, COOL, HOT = "0000:09:00.0", "0000:0b:00.0", "0000:0c:00.0"

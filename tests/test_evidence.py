@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from auditor import recording
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from auditor.dumps import importer
+from auditor.dumps.redact import redact
 from auditor.errors import InputError
 from auditor.facts import Gap
 from auditor.live.child import Patience
 from auditor.live.files import Files
 from auditor.recording import Entry, Frame, Recording
-from auditor.redact import redact
 from tests.support import alarms, fixture
 
 HEALTHY, FAULTY = (importer.load([fixture(name)]) for name in ("hgx-healthy", "hgx-faulty"))

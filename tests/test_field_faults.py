@@ -2,12 +2,12 @@
 
 import pytest
 
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
+from auditor.audit.policy import Policy
 from auditor.checks.thresholds import Thresholds
 from auditor.model.claims import Kind
 from auditor.model.layout import Device as Wanted
 from auditor.model.layout import Layout
-from auditor.policy import Policy
 from tests.rig import models
 from tests.rig.devices import GIB, a6000, bars, nvme, radeon, switch
 from tests.rig.server import Server

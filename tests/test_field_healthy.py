@@ -5,7 +5,7 @@ Holding the driver open and waking GPUs are the daemon's to get right: see test_
 
 from unittest.mock import patch
 
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from tests.rig.devices import (
     GIB,
     Device,

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 from selenium import webdriver
 
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
+from auditor.audit.topology import ticket
 from auditor.render import page
-from auditor.topology import ticket
 from tests.rig import models
 from tests.support import fixture, need, run
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from auditor import assemble
 from auditor.dumps import importer
-from auditor.pin import Allowance, find_gpu, pin
+from auditor.jobs.pin import Allowance, find_gpu, pin
+from auditor.sources import assemble
 from tests.rig.devices import GIB, a6000, infiniband, set_port
 from tests.rig.server import Server
 from tests.support import fixture, run

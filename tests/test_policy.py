@@ -2,8 +2,8 @@
 
 import pytest
 
-from auditor import policy
-from auditor.audit import audit
+from auditor.audit import policy
+from auditor.audit.pipeline import audit
 from auditor.dumps import importer
 from auditor.errors import InputError
 from tests.support import alarms, fixture, run

@@ -11,17 +11,18 @@ import msgspec
 import pytest
 import typer
 
-from auditor import baseline, policy
-from auditor.audit import audit
+from auditor.audit import policy
+from auditor.audit.pipeline import audit
+from auditor.audit.report import Report
+from auditor.audit.topology import Topology
 from auditor.checks import CHECKS
 from auditor.checks.thresholds import Thresholds
 from auditor.cli.app import app
-from auditor.compare import Comparison
 from auditor.dumps import importer
-from auditor.pin import Pinning
+from auditor.jobs import baseline
+from auditor.jobs.compare import Comparison
+from auditor.jobs.pin import Pinning
 from auditor.render.metrics import METRICS
-from auditor.report import Report
-from auditor.topology import Topology
 from scripts import make_docs
 from tests.support import DL_AUDIT, ROOT, Daemon, alarms, eventually, fixture, run
 

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from auditor import assemble
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
+from auditor.sources import assemble
 from tests.qemu.guest import boot
 from tests.qemu.hardware import DEVICES, GPUS, NODES
 from tests.qemu.image import DL_AUDIT

@@ -13,8 +13,8 @@ from auditor.facts import Fact, Missing
 from auditor.model.layout import Layout
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
+from auditor.model.results import Evidence, Outcome, Result, Severity
 from auditor.model.window import Window
-from auditor.report import Evidence, Outcome, Result, Severity
 
 INFO, WARNING, CRITICAL = Severity.INFO, Severity.WARNING, Severity.CRITICAL
 _LAST_RESORT = "Audit the live machine with `sudo dl-audit now`."

@@ -23,8 +23,8 @@ from auditor.facts import Fact, Gap, Missing, first
 from auditor.model import linkstate, pci
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
+from auditor.model.results import Severity
 from auditor.model.window import NO_COUNTERS, Checkup, ErrorCounts, KernelLog, Xid
-from auditor.report import Severity
 
 _APPLICATION_XIDS = {
     13: "graphics engine exception",

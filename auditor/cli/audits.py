@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from auditor import bundled
-from auditor.cli import options
+from auditor.cli import bundled, options
 from auditor.cli.options import as_json, emit, gather
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
-    from auditor.audit import Audit
-    from auditor.report import Report
-    from auditor.topology import Ticket
+    from auditor.audit.pipeline import Audit
+    from auditor.audit.report import Report
+    from auditor.audit.topology import Ticket
 
 DEFAULT_DEMO = "hgx-faulty"
 
@@ -71,7 +70,7 @@ def now(
     verbose: Verbose = False,
 ) -> int:
     """Audit the machine once. Exits 0 if it is sound, 1 for a finding, 2 for bad input, 3 with no GPU."""
-    from auditor.report import Severity
+    from auditor.model.results import Severity
 
     if cached:
         if sources or load or baseline:
@@ -83,12 +82,12 @@ def now(
         saved = cache.read(state_dir or options.DEFAULT_STATE_DIR)
         report, ticket = saved.report, lambda: saved
     else:
-        from auditor import policy
-        from auditor.audit import audit
+        from auditor.audit import policy
+        from auditor.audit.pipeline import audit
 
         rules, wanted = policy.load(config), None
         if baseline:
-            from auditor.baseline import load as load_baseline
+            from auditor.jobs.baseline import load as load_baseline
 
             wanted = load_baseline(baseline)
         done = audit(gather(sources, sysroot, window, timeout, load), rules, wanted)
@@ -104,7 +103,7 @@ def now(
 
 
 def _ticket(done: "Audit") -> "Ticket":
-    from auditor.topology import ticket
+    from auditor.audit.topology import ticket
 
     return ticket(done.case, done.report)
 
@@ -123,8 +122,8 @@ def _render(
 
         return Exposition().render(report)
     if style is not ReportFormat.TEXT:
+        from auditor.model.results import Severity
         from auditor.render import line
-        from auditor.report import Severity
 
         return (
             line.line(report) if style is ReportFormat.LINE else line.nagios(report, Severity.WARNING)
@@ -144,8 +143,8 @@ def topo(
     timeout: options.Timeout = 15,
 ) -> int:
     """Draw the sockets, switches and devices. Bad hops are marked."""
-    from auditor.audit import audit
-    from auditor.topology import topology
+    from auditor.audit.pipeline import audit
+    from auditor.audit.topology import topology
 
     done = audit(gather(sources, sysroot, timeout=timeout))
     drawing = topology(done.case.machine, done.report)
@@ -179,7 +178,8 @@ def record(
     no_driver: Annotated[bool, typer.Option("--no-driver", help="Leave NVML and nvidia-smi alone.")] = False,
 ) -> int:
     """Save the raw evidence, to audit later or elsewhere with --from."""
-    from auditor import assemble, recording
+    from auditor import recording
+    from auditor.sources import assemble
 
     if any(source.is_file() and file.exists() and source.samefile(file) for source in sources or ()):
         raise InputError(f"{file} is one of the inputs; save the recording under another name")
@@ -189,7 +189,7 @@ def record(
     if sources:
         assemble.replay(evidence)  # Refuses dumps of different machines before they are saved as one.
     if redact:
-        from auditor.redact import redact as replace_identities
+        from auditor.dumps.redact import redact as replace_identities
 
         replace_identities(evidence)
     emit(recording.encode(evidence, compress=file.suffix == ".gz"), file)
@@ -211,7 +211,7 @@ def demo(
     verbose: Verbose = False,
 ) -> int:
     """Audit a bundled recording, to see a report without a GPU."""
-    from auditor.audit import audit
+    from auditor.audit.pipeline import audit
 
     demos = _demos()
     if name not in demos:

@@ -36,8 +36,8 @@ def baseline(
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
 ) -> int:
     """Write what this machine is, as TOML that a person can edit."""
-    from auditor.audit import audit
-    from auditor.baseline import encode
+    from auditor.audit.pipeline import audit
+    from auditor.jobs.baseline import encode
 
     if file.is_file() and not force:
         raise InputError(f"{file} exists; give --force to overwrite it")
@@ -68,7 +68,7 @@ def compare(
     ] = CompareFormat.TEXT,
 ) -> int:
     """Say how machines differ, and find the odd ones. Exits 1 if they are not all alike."""
-    from auditor import compare as comparing
+    from auditor.jobs import compare as comparing
     from auditor.render import groups, terminal
 
     if len(paths) == 1 and paths[0].is_dir():
@@ -107,10 +107,10 @@ def pin(
     timeout: options.Timeout = 15,
 ) -> int:
     """Give the CPUs, memory, NIC and drive nearest to a GPU. After --, run a command on them."""
-    from auditor import assemble
-    from auditor import pin as pinning
+    from auditor.jobs import pin as pinning
     from auditor.live import binding
     from auditor.model.host import parse_ranges
+    from auditor.sources import assemble
 
     if command and "--" not in sys.argv:
         raise InputError(f"put `--` before the command to run ({command[0]}), or give a dump with --from")
@@ -118,7 +118,7 @@ def pin(
     if sources:
         machine, _ = assemble.replay(gather(sources, None))
     else:
-        from auditor.capture import look
+        from auditor.live.capture import look
 
         machine = look(sysroot or Path("/"), timeout)
     if not machine.gpus:

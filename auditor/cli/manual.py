@@ -18,8 +18,8 @@ def explain(
     check: Annotated[str | None, typer.Argument(metavar="[CHECK]", autocompletion=_check_ids)] = None,
 ) -> int:
     """List the checks, or explain one. It gives the rule, cost, remedy and benign cases."""
+    from auditor.audit.policy import no_such_check
     from auditor.checks import CHECKS
-    from auditor.policy import no_such_check
     from auditor.render.terminal import STYLES, Page, draw
 
     if check is not None and check.lower() not in CHECKS:

@@ -88,7 +88,7 @@ def gather(
         from auditor.dumps import importer
 
         return importer.load(sources)
-    from auditor.capture import capture
+    from auditor.live.capture import capture
 
     with progress_bar(shown=bool(load) or window > 3) as progress:
         return capture(root, window, timeout, load=load, use_driver=use_driver, progress=progress)

@@ -75,7 +75,7 @@ def pause(
 
 def files(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")]) -> int:
     """Write the systemd units, dashboards and alert rules. The units get this installation's path."""
-    from auditor.daemon import shipped
+    from auditor.cli import shipped
 
     for path in shipped.write(folder):
         print(path)

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from auditor.audit.topology import Ticket
 from auditor.errors import NoAudit
-from auditor.topology import Ticket
 
 FILE_NAME = "report.json"
 

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from auditor.report import GpuRow, Report, Result
+from auditor.audit.report import GpuRow, Report
+from auditor.model.results import Result
 
 _WHY = "The daemon has not sampled for too long."
 _HOW = "See `journalctl -u dl-audit`."

@@ -9,10 +9,11 @@ from pathlib import Path
 import msgspec
 
 from auditor import storage
+from auditor.audit.report import Report
+from auditor.audit.topology import Ticket
 from auditor.daemon import cache, memory
 from auditor.errors import InputError
-from auditor.report import Report, Result
-from auditor.topology import Ticket
+from auditor.model.results import Result
 
 log = logging.getLogger(__name__)
 

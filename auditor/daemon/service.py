@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from auditor import assemble, audit, baseline, describe, policy, topology
+from auditor.audit import describe, pipeline, policy, topology
 from auditor.checks import CHECKS
 from auditor.checks.base import Case
 from auditor.daemon import memory
@@ -23,13 +23,15 @@ from auditor.daemon.outputs import Outputs
 from auditor.daemon.throttling import ThrottleClock
 from auditor.daemon.watcher import Watcher
 from auditor.errors import InputError
+from auditor.jobs import baseline
 from auditor.live.child import Patience
 from auditor.live.probe import Probe
 from auditor.live.udev import DeviceEvents
 from auditor.model import layout
+from auditor.model.results import Result
 from auditor.model.window import RATE_SECONDS
 from auditor.recording import Recording
-from auditor.report import Result
+from auditor.sources import assemble
 from auditor.wording import printable
 
 log = logging.getLogger("auditor")
@@ -127,12 +129,12 @@ class Daemon:
             paces = PACES
         for check in CHECKS.values():
             if check.pace in paces:
-                self._results[check.id] = audit.run_checks([check], case, self._policy)
+                self._results[check.id] = pipeline.run_checks([check], case, self._policy)
         if "checkup" in paces:
             self._layout = layout.project(machine, window)
         if "links" in paces:
             self._links = describe.link_rows(case)
-        report = audit.report_on(
+        report = pipeline.report_on(
             case,
             [r for results in self._results.values() for r in results],
             self._layout,

@@ -1,6 +1,6 @@
 """Counts the time that each GPU spends throttled."""
 
-from auditor.report import GpuRow
+from auditor.audit.report import GpuRow
 
 
 class ThrottleClock:

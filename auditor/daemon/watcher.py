@@ -5,7 +5,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from auditor import assemble, recording
+from auditor import recording
 from auditor.daemon.memory import Memory
 from auditor.dumps import files
 from auditor.errors import InputError
@@ -16,7 +16,7 @@ from auditor.model.driver import Fault
 from auditor.model.machine import Machine
 from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Running, Sample, Window
 from auditor.recording import Frame, Reader
-from auditor.sources import config_space, sysfs
+from auditor.sources import assemble, config_space, sysfs
 
 SAMPLES_PER_CHECKUP = 5
 SURVEY_SECONDS = 300.0

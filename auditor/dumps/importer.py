@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor import assemble, pasting, recording, wording
+from auditor import pasting, recording, wording
 from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.recording import Entry, Frame, Header, Recording
+from auditor.sources import assemble
 
 FORMATS_READ = (
     "dl-audit recordings, lspci, nvidia-smi -q, -x, topo -m and nvlink, hwloc XML, nvidia-bug-report.log, "

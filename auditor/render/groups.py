@@ -1,7 +1,7 @@
 """A comparison, in words."""
 
 from auditor import wording
-from auditor.compare import Comparison
+from auditor.jobs.compare import Comparison
 from auditor.render.terminal import STYLES, Page
 
 _PLURAL = {"has": "have", "lacks": "lack", "does": "do", "shows": "show"}

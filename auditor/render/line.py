@@ -3,9 +3,10 @@
 import re
 
 from auditor import wording
+from auditor.audit.report import Report
 from auditor.model import pci
+from auditor.model.results import Result, Severity
 from auditor.render import phrases
-from auditor.report import Report, Result, Severity
 
 MAX_LENGTH = 80
 _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from auditor import __version__
+from auditor.audit.topology import Branch, Ticket, Topology
 from auditor.model import pci
 from auditor.render import phrases
-from auditor.topology import Branch, Ticket, Topology
 from auditor.wording import printable
 
 BOX_WIDTH, BOX_HEIGHT, ROW_HEIGHT, COLUMN_WIDTH, MARGIN = 168, 32, 38, 300, 8

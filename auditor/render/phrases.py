@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from auditor import wording
+from auditor.audit.report import GpuRow, LoadRow, Neighbour, Report
 from auditor.model import pci
-from auditor.report import GpuRow, LoadRow, Neighbour, Report, Result, Severity
+from auditor.model.results import Result, Severity
 
 UNKNOWN, NOT_APPLICABLE = "?", "-"
 GPU_COLUMNS = ("GPU", "Address", "Slot", "Link", "Possible", "Node", "NIC", "Drive", "Temp", "Fan")

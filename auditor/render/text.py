@@ -1,9 +1,10 @@
 """The report for a person at a terminal."""
 
 from auditor import wording
+from auditor.audit.report import Report
+from auditor.model.results import Result
 from auditor.render import phrases
 from auditor.render.terminal import STYLES, Page, Piece
-from auditor.report import Report, Result
 
 _SHOWN_IN_FULL = 2
 

@@ -1,8 +1,8 @@
 """The topology for a terminal: as a tree, and as a matrix of paths."""
 
+from auditor.audit.topology import Branch, Topology
 from auditor.model import pci
 from auditor.render.terminal import STYLES, Page
-from auditor.topology import Branch, Topology
 
 _LINK_COLUMN = 40
 _LEGEND = (

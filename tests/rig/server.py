@@ -10,11 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from auditor import assemble
-from auditor.audit import audit
+from auditor.audit.pipeline import audit
 from auditor.live.child import Patience
 from auditor.live.probe import Probe
 from auditor.recording import Header, Recording
+from auditor.sources import assemble
 from tests.rig.devices import ENDPOINT, GIB, ROOT, UPSTREAM, Device
 from tests.support import need
 

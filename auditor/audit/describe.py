@@ -3,6 +3,7 @@
 from collections import Counter
 
 from auditor import wording
+from auditor.audit.report import GpuRow, LinkRow, LoadRow, Neighbour
 from auditor.checks import bandwidth, errors, fabric
 from auditor.checks.base import Case
 from auditor.facts import attempt
@@ -11,7 +12,6 @@ from auditor.model.claims import Kind
 from auditor.model.driver import THROTTLE_REASONS, Copy
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
-from auditor.report import GpuRow, LinkRow, LoadRow, Neighbour
 
 
 def link_rows(case: Case) -> dict[str, LinkRow]:

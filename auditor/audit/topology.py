@@ -5,13 +5,13 @@ from itertools import combinations, product
 from msgspec import Struct, field
 
 from auditor import wording
+from auditor.audit.report import LinkRow, Report
 from auditor.checks.base import Case
 from auditor.facts import attempt, first
 from auditor.model import pci
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
 from auditor.model.quirks import Trait, has
-from auditor.report import LinkRow, Report
 
 _HOP_CHECKS = ("gpu-lost", "pcie-width", "pcie-speed", "pcie-slot-limit", "pcie-errors")
 

@@ -13,7 +13,7 @@ from auditor.checks.thresholds import Thresholds
 from auditor.errors import InputError
 from auditor.model import pci
 from auditor.model.machine import Machine
-from auditor.report import Result, Severity
+from auditor.model.results import Result, Severity
 
 DEFAULT_PATH = Path("/etc/dl-audit/config.toml")
 

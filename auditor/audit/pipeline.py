@@ -5,15 +5,17 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from auditor import assemble, describe
+from auditor.audit import describe
+from auditor.audit.policy import Policy
+from auditor.audit.report import SCHEMA, LinkRow, Report, status_of
 from auditor.checks import CHECKS
 from auditor.checks.base import Case, Check, weight
 from auditor.model import layout
 from auditor.model.driver import Fault
 from auditor.model.layout import Layout
-from auditor.policy import Policy
+from auditor.model.results import Result
 from auditor.recording import Recording
-from auditor.report import SCHEMA, LinkRow, Report, Result, status_of
+from auditor.sources import assemble
 
 _ORDER = {check_id: position for position, check_id in enumerate(CHECKS)}
 

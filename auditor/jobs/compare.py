@@ -8,13 +8,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from auditor import assemble, baseline
+from auditor.audit.report import SCHEMA
 from auditor.dumps import files, importer
 from auditor.errors import InputError
+from auditor.jobs import baseline
 from auditor.model.claims import Kind
 from auditor.model.drift import Change, differences
 from auditor.model.layout import Device, Layout, project, shape
-from auditor.report import SCHEMA
+from auditor.sources import assemble
 
 _BASELINE = re.compile(
     r"^[ \t]*(?:\[{1,2}(?:gpus|nics|drives)\]|(?:format|gpus|nics|drives|memory|sockets) *=)", re.M

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from auditor import bundled, storage
+from auditor import storage
+from auditor.cli import bundled
 from auditor.errors import InputError
 
 UNIT_COMMAND = "/opt/dl-audit/bin/dl-audit"

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from auditor import assemble
 from auditor.facts import Gap
 from auditor.live.child import Patience
 from auditor.live.probe import Probe
 from auditor.model.machine import Machine
 from auditor.model.window import Sample
 from auditor.recording import Frame, Header, Recording
+from auditor.sources import assemble
 
 Progress = Callable[[str, float], None]
 MIN_STEP_SECONDS, MAX_STEPS = 0.25, 600

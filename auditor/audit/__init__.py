@@ -1,0 +1,1 @@
+"""Running the checks, the policy, causes, and the report with its rows."""
