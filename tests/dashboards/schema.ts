@@ -1,4 +1,4 @@
-// Grafana's own types, as they look in JSON. tests/test_dashboards.py appends the values to check.
+// Grafana's own types, as they look in JSON. tests/dashboards/test_dashboards.py appends the values to check.
 import type * as grafana from "@grafana/schema";
 import type * as stat from "@grafana/schema/dist/esm/raw/composable/stat/panelcfg/x/StatPanelCfg_types.gen";
 import type * as timeline from "@grafana/schema/dist/esm/raw/composable/statetimeline/panelcfg/x/StateTimelinePanelCfg_types.gen";
