@@ -73,7 +73,7 @@ def unknown(gap: Gap, why: str, how: str = "") -> Fact[Any]:
     return Fact(None, gap=gap, why=why, how=how)
 
 
-def unseen(what: str, command: str) -> Fact[Any]:
+def not_recorded(what: str, command: str) -> Fact[Any]:
     """The default for a value that no source has spoken of."""
     how = f"Run `{command}` on the machine." if "dl-audit" in command else f"Add the output of `{command}`."
     return unknown(Gap.NOT_RECORDED, f"The evidence does not show {what}.", how)

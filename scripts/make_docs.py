@@ -17,7 +17,7 @@ from auditor.cli.options import as_json
 from auditor.dumps import importer
 from auditor.render import page, text
 from auditor.render.metrics import METRICS
-from auditor.render.terminal import Page
+from auditor.render.terminal import Screen
 
 ROOT = Path(__file__).parent.parent
 GENERATED = "<!-- Written by scripts/make_docs.py. Edit the code that it reads. -->\n"
@@ -76,7 +76,9 @@ def pages() -> dict[str, str]:
 def terminal_picture() -> str:
     console = Console(file=io.StringIO(), width=80, record=True, color_system="standard")
     console.print(Text("$ dl-audit now"))
-    text.write(screen := Page(console), audit(importer.load([ROOT / "fixtures/hgx-faulty.jsonl.gz"])).report)
+    text.write(
+        screen := Screen(console), audit(importer.load([ROOT / "fixtures/hgx-faulty.jsonl.gz"])).report
+    )
     screen.flush()
     picture = console.export_svg(title="A modelled 8-GPU server with several faults", unique_id="report")
     return re.sub(r"@font-face \{.*?\}\s*", "", picture, flags=re.S)  # It would fetch a font from the web.

@@ -1,4 +1,4 @@
-"""The machine as a drawing, and the other things that a ticket needs beside the report."""
+"""The machine as a drawing: its branches, and the paths between its parts."""
 
 from itertools import combinations, product
 
@@ -6,8 +6,7 @@ from msgspec import Struct, field
 
 from auditor import wording
 from auditor.audit.report import LinkRow, Report
-from auditor.checks.base import Case
-from auditor.facts import attempt, first
+from auditor.facts import attempt
 from auditor.model import pci
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
@@ -41,27 +40,6 @@ class Topology(Struct):
     paths: list[Path]
 
 
-class Series(Struct):
-    """One GPU over the window, and what a vendor asks about it."""
-
-    name: str
-    address: str | None
-    serial: str | None
-    vbios: str | None
-    celsius: list[int | None]
-    megahertz: list[int | None]
-    fan_percent: list[int | None]
-
-
-class Ticket(Struct):
-    report: Report
-    topology: Topology
-    identity: dict[str, str | None]
-    seconds: list[float]
-    series: list[Series]
-    hot_celsius: float
-
-
 def topology(machine: Machine, report: Report) -> Topology:
     others = [*(machine.nics or machine.matrix_nics), *machine.drives]
     paths = [
@@ -69,11 +47,11 @@ def topology(machine: Machine, report: Report) -> Topology:
         for a, b in (*combinations(machine.gpus, 2), *product(machine.gpus, others))
     ]
     return Topology(
-        1, _tree(machine, report), {part.subject: part.label for part in (*machine.gpus, *others)}, paths
+        1, _branches(machine, report), {part.subject: part.label for part in (*machine.gpus, *others)}, paths
     )
 
 
-def _tree(machine: Machine, report: Report) -> list[Branch]:
+def _branches(machine: Machine, report: Report) -> list[Branch]:
     rows = {row.address: row for row in report.links}
     faults: dict[str, list[str]] = {}
     for finding in report.findings:
@@ -143,28 +121,3 @@ def _link_text(row: LinkRow) -> str:
         row.expected_generation or 0
     )
     return now + (" (idle)" if row.idle else "") + (f" of {possible}" if short_of else "")
-
-
-def ticket(case: Case, report: Report) -> Ticket:
-    machine, window, host = case.machine, case.window, case.machine.host
-    identity = {
-        "Host": host.name.maybe,
-        "System": " ".join(filter(None, (host.vendor.maybe, host.product.maybe))) or None,
-        "Serial number": host.serial.maybe,
-        "BIOS": host.bios.maybe,
-        "CPU": host.cpu_model.maybe,
-        "Kernel": host.kernel.maybe,
-        "GPU driver": first(machine.driver.version, machine.driver.module_version).maybe,
-    }
-    series = []
-    for gpu in machine.gpus:
-        states = window.history(gpu.subject)
-        fans = [gpu.fan_percent(state) for state in states]
-        readings = (
-            [state.celsius.maybe for state in states],
-            [state.megahertz.maybe for state in states],
-            fans,
-        )
-        series.append(Series(gpu.label, gpu.address, gpu.card.serial.maybe, gpu.card.vbios.maybe, *readings))
-    seconds = [round(sample.time - window.samples[0].time, 2) for sample in window.samples]
-    return Ticket(report, topology(machine, report), identity, seconds, series, case.limits.hot_celsius)

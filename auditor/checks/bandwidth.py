@@ -8,7 +8,7 @@ from auditor.checks.base import (
     failed,
     gpus,
     passed,
-    undecided,
+    unknown_because,
 )
 from auditor.facts import Fact, Missing
 from auditor.model import linkstate, pci
@@ -43,7 +43,7 @@ def bandwidth(gpu: Part, case: Case) -> Verdict | None:
     if load is None or gpu.coherent:
         return None
     if load.alone is None:
-        return undecided(
+        return unknown_because(
             f"The GPU was not measured: {load.skipped or load.stopped}.",
             "Run `--load` again once that is past.",
         )

@@ -60,12 +60,12 @@ def failed(message: str, remedy: str, *evidence: Fact[Any], severity: Severity |
     return Verdict("fail", wording.capitalised(message), remedy, severity, evidence)
 
 
-def undecided(why: str, how: str) -> Verdict:
+def unknown_because(why: str, how: str) -> Verdict:
     return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT)
 
 
-def unread(fact: Fact[Any]) -> Verdict:
-    return undecided(fact.why, fact.how)
+def unknown_without(fact: Fact[Any]) -> Verdict:
+    return unknown_because(fact.why, fact.how)
 
 
 S = TypeVar("S", bound=Subject)
@@ -101,7 +101,7 @@ class Check:
                 for verdict in [judgement] if isinstance(judgement, Verdict) else judgement or ():
                     verdicts.append(verdict)
             except Missing as missing:
-                verdicts.append(unread(missing.fact))
+                verdicts.append(unknown_without(missing.fact))
             for verdict in verdicts:
                 result = self._result(verdict, item, case)
                 if result.subject not in results or weight(result) > weight(results[result.subject]):

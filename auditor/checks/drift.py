@@ -12,7 +12,7 @@ from auditor.checks.base import (
     check,
     failed,
     passed,
-    undecided,
+    unknown_because,
     whole,
 )
 from auditor.model.drift import Change, Difference, differences
@@ -42,8 +42,8 @@ def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
         told = wording.listed(difference.text for difference in found)
         if not found:
             verdict = passed("The counts, CPUs and memory match the baseline.")
-        elif changes == {Change.UNREAD}:
-            verdict = undecided(f"The evidence {told}.", "")
+        elif changes == {Change.UNKNOWN}:
+            verdict = unknown_because(f"The evidence {told}.", "")
         else:
             severity = CRITICAL if Change.MISSING in changes else WARNING if Change.WORSE in changes else INFO
             action = (

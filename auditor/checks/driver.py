@@ -11,8 +11,8 @@ from auditor.checks.base import (
     check,
     failed,
     passed,
-    undecided,
-    unread,
+    unknown_because,
+    unknown_without,
     whole,
 )
 from auditor.facts import Fact, Missing, first
@@ -59,7 +59,7 @@ def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:
         try:
             verdict = _presence(gpu, case)
         except Missing as missing:
-            verdict = unread(missing.fact)
+            verdict = unknown_without(missing.fact)
         if verdict:
             yield verdict.on(gpu.subject, [gpu])
     yield from map(_vanished, machine.vanished)
@@ -88,7 +88,7 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
     if gpu.passed_through:
         return None
     if window.paused:
-        return undecided("The daemon is paused for maintenance.", "Wait, or run `dl-audit pause 0`.")
+        return unknown_because("The daemon is paused for maintenance.", "Wait, or run `dl-audit pause 0`.")
 
     def lost(how: str, *evidence: Fact[object]) -> Verdict:
         seen = [state.celsius.value for state in window.history(gpu.subject) if state.celsius.known]
@@ -121,12 +121,12 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
         return None  # It was given to another driver.
     unidentified = set((driver.unidentified.maybe or {}).values())
     if (restriction := _restriction(machine)) or unidentified - {Fault.LOST}:
-        return undecided(
+        return unknown_because(
             f"This process sees only some of the GPUs, from inside {restriction or 'a restricted view'}.",
             _ON_THE_HOST,
         )
     if not unidentified and driver.attached.value > sum(each.card.fault.known for each in machine.gpus):
-        return undecided(
+        return unknown_because(
             "The driver's output covers only some of the GPUs.", "Add the whole output of `nvidia-smi -q`."
         )
     return lost(
@@ -206,7 +206,7 @@ def gpu_driver(machine: Machine, case: Case) -> Iterator[Verdict]:
     elif case.window.paused:
         raise Missing(case.window.latest(gpus[0].subject).celsius)
     else:
-        yield undecided(
+        yield unknown_because(
             f"This process cannot reach NVIDIA's driver ({detail}).",
             f"Install the driver's libnvidia-ml. {_ON_THE_HOST}",
         )

@@ -16,7 +16,7 @@ from auditor.checks.base import (
     failed,
     nvidia_gpus,
     passed,
-    undecided,
+    unknown_because,
     whole,
 )
 from auditor.facts import Fact, Gap, Missing, first
@@ -132,7 +132,7 @@ def pcie_errors(link: Link, case: Case) -> Verdict:
         if correctable(window.checkup) is None:
             raise Missing(first(window.checkup.errors.get(link.subject, _UNCOUNTED).correctable, NO_COUNTERS))
         if old:
-            return undecided("An error rate takes two readings.", "Run with `--window 60`.")
+            return unknown_because("An error rate takes two readings.", "Run with `--window 60`.")
     return passed("No errors to speak of.")
 
 

@@ -15,7 +15,7 @@ from auditor.checks.base import (
     gpu_server,
     nvidia_gpus,
     passed,
-    undecided,
+    unknown_because,
 )
 from auditor.facts import Fact, Missing, first
 from auditor.model import linkstate, pci
@@ -56,17 +56,19 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
     if (len(machine.nvidia_gpus) < 2 and not case.baseline) or gpu.card.partitioned.maybe:
         return None  # MIG turns a GPU's NVLinks off.
     active = _active_links(gpu, case)
-    like = machine.like(gpu) if gpu.likeness else [other for other in machine.gpus if other is not gpu]
+    like = machine.peers(gpu) if gpu.model_key else [other for other in machine.gpus if other is not gpu]
     peers = [count for other in like if (count := _active_links(other, case).maybe)]
     promised = _promised_links(gpu, case)
     # Bridges join cards in twos and fours, so beside an even number of linked cards, one with no links is
     # spare.
-    same_model = [other for other in machine.gpus if other.likeness == gpu.likeness]
+    same_model = [other for other in machine.gpus if other.model_key == gpu.model_key]
     lacks_partner = len(peers) % 2 and all(_active_links(other, case).known for other in same_model)
     switched = machine.has_nvswitch or bool(window.health(gpu.subject).fabric_state.maybe)
     if not active.value and not promised and not (peers and (switched or lacks_partner)):
         if machine.has_nvswitch:
-            return undecided("No NVLink is active, as happens until the fabric is up.", "See nvlink-fabric.")
+            return unknown_because(
+                "No NVLink is active, as happens until the fabric is up.", "See nvlink-fabric."
+            )
         return None
     if active.value < (expected := max([promised, *peers])):
         down = [str(link) for link, up in (window.health(gpu.subject).nvlinks.maybe or {}).items() if not up]
@@ -109,7 +111,7 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
         if not machine.has_nvswitch or not healths:
             return None
         _ = next(iter(healths.values())).fabric_state.value
-        return undecided(
+        return unknown_because(
             "These GPUs do not report the fabric's state.", "Run `systemctl status nvidia-fabricmanager`."
         )
     waiting = {
@@ -122,7 +124,7 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
     if (
         uptime := machine.host.uptime.maybe
     ) is not None and uptime + case.window.checkup.time - machine.surveyed < case.limits.fabric_grace_seconds:
-        return undecided(
+        return unknown_because(
             "The machine has just booted, and the fabric is still coming up.", "Audit again in five minutes."
         )
     health = next(iter(waiting.values()))
@@ -162,7 +164,7 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     # One chip serves both the compute and the storage network, on different boards and link layers.
     kin = [
         other
-        for other in case.machine.like(nic)
+        for other in case.machine.peers(nic)
         if other.function.subsystem.maybe == nic.function.subsystem.maybe
     ]
     layers = [port.infiniband for port in ports]
@@ -183,7 +185,7 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
             yield failed(message, remedy, severity=WARNING if exception else INFO)
         if not port.gigabits:
             if port.up:
-                yield undecided("The evidence does not show the ports' speeds.", "")
+                yield unknown_because("The evidence does not show the ports' speeds.", "")
             continue
         rate = Fact(port.gigabits, "sysfs", f"{port.name} rate")
         usual = max(multimode([port.gigabits, *filter(None, (each.gigabits for each in up))]))
@@ -202,7 +204,7 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     yield (
         passed("Its ports keep up with their like.")
         if any_up
-        else undecided(
+        else unknown_because(
             "No port of this NIC or its like is up, so there is nothing to compare.",
             "Cable the NICs, and audit again.",
         )

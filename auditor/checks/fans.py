@@ -14,8 +14,8 @@ from auditor.checks.base import (
     failed,
     gpu_server,
     passed,
-    undecided,
-    unread,
+    unknown_because,
+    unknown_without,
     whole,
 )
 from auditor.checks.heat import is_throttling, with_reading
@@ -82,7 +82,7 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
     rpm = first(state.measured_rpm, state.intended_rpm)
     if _is_still(state) and (len(warm) == 1 or _is_still(warm[-2])):
         if not (gpu.card.fan_count.known or any(state.fan_percents.maybe or ()) or rpm.maybe):
-            return undecided(
+            return unknown_because(
                 "A fan reads 0%, as passive cards do too.", "Audit the live machine, or look at the card."
             )
         reading = (
@@ -95,7 +95,7 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
         )  # fmt: skip
     if state.measured_rpm.known:
         return passed(f"Its fan turns at {state.measured_rpm.value} RPM.")
-    return undecided(
+    return unknown_because(
         "The driver gives a fan's commanded speed, not whether it turns.", "Look at the fans of a hot card."
     )
 
@@ -176,7 +176,7 @@ def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
             if all_strained and missing.fact is _NO_DUTY and is_throttling(_under_strain(gpu, case)[-1]):
                 suffering[gpu] = _condition(_under_strain(gpu, case)[-1])
             else:
-                yield unread(missing.fact).on(gpu.subject, [gpu])
+                yield unknown_without(missing.fact).on(gpu.subject, [gpu])
     if len(suffering) == len(gpus) > 1:
         yield failed(
             f"All {len(gpus)} GPUs are too hot at once, which points at the chassis or the room: "
@@ -205,7 +205,9 @@ def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
         return
     fans = [sensor for sensor in sensors.value if sensor.kind == "fan"]
     if not fans:
-        yield undecided("No sensor reports a chassis fan.", "Look at the fans in the BMC's own interface.")
+        yield unknown_because(
+            "No sensor reports a chassis fan.", "Look at the fans in the BMC's own interface."
+        )
     for fan in fans:
         if fan.problem:
             evidence = Fact(fan.reading, fan.source, fan.name)
@@ -218,7 +220,7 @@ def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
                 severity=severity,
             )
         elif fan.rpm == 0:
-            verdict = undecided(
+            verdict = unknown_because(
                 "A fan header reads 0 RPM, as an empty one does too.", "See whether a fan is plugged into it."
             )
         elif fan.percent is not None:
@@ -227,6 +229,6 @@ def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
             verdict = passed(f"{fan.reading}.")
         yield verdict.on(f"fan:{fan.name}", machine.gpus if fan.problem else ())
     if fans and all(fan.percent is not None and not fan.problem for fan in fans):
-        yield undecided(
+        yield unknown_because(
             "The BMC gives only the fans' commanded speeds.", "Add the output of `sudo ipmitool sdr elist`."
         )

@@ -14,8 +14,8 @@ from auditor.checks.base import (
     failed,
     gpu_server,
     passed,
-    undecided,
-    unread,
+    unknown_because,
+    unknown_without,
 )
 from auditor.facts import Fact, Missing
 from auditor.model.driver import BUSY_PERCENT, HW_THERMAL, THERMAL, GpuState
@@ -150,11 +150,11 @@ def thermal_outlier(machine: Machine, case: Case) -> Iterator[Verdict]:
             s.celsius.value for s in states if s.celsius.known and (s.utilisation.maybe or 0) >= BUSY_PERCENT
         ]:
             heat[gpu] = fmean(busy[-3:])
-    for gpu in filter(machine.like, driven_gpus(machine)):
-        peers = [heat[other] for other in machine.like(gpu) if other in heat]
+    for gpu in filter(machine.peers, driven_gpus(machine)):
+        peers = [heat[other] for other in machine.peers(gpu) if other in heat]
         reading = case.window.latest(gpu.subject).celsius
         if gpu not in heat or not peers:
-            verdict = undecided(_NOT_BUSY, _LOAD) if reading.known else unread(reading)
+            verdict = unknown_because(_NOT_BUSY, _LOAD) if reading.known else unknown_without(reading)
         elif heat[gpu] - median(peers) < case.limits.outlier_celsius:
             verdict = passed(f"At {heat[gpu]:.0f} °C, against {median(peers):.0f} °C for its like.")
         else:

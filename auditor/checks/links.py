@@ -14,7 +14,7 @@ from auditor.checks.base import (
     data_links,
     failed,
     passed,
-    unread,
+    unknown_without,
     whole,
 )
 from auditor.facts import Fact, Missing, attempt
@@ -166,7 +166,7 @@ def slot_limit(machine: Machine, case: Case) -> Iterator[Verdict]:
             else:
                 yield passed(f"The path carries the card's {_demand(part)}.").on(subject, [part])
         except Missing as missing:
-            yield unread(missing.fact).on(subject, [part])
+            yield unknown_without(missing.fact).on(subject, [part])
     for link, parts in limited.items():
         capacity, demand = _capacity(link, case), max(map(_demand, parts), key=lambda each: each.bandwidth)
         narrow = capacity.width < demand.width

@@ -14,7 +14,7 @@ from auditor.checks.base import (
     gpu_server,
     gpus,
     passed,
-    unread,
+    unknown_without,
 )
 from auditor.facts import Fact, first
 from auditor.model.driver import Fault
@@ -69,7 +69,7 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     for address, parts in _peer_ports(machine).items():
         control = machine.tree.functions[address].acs_control
         if not control.known:
-            verdict = unread(control)
+            verdict = unknown_without(control)
         elif not control.value & _REDIRECT_BITS:
             verdict = passed("It lets peer traffic through.")
         else:
@@ -154,7 +154,7 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
     # A driver that runs the GPU vouches for BARs that only look odd, unless its like show how they should
     # look.
     unlike = any(
-        other.function.bars.map(lambda b: not b.unassigned).maybe for other in case.machine.like(gpu)
+        other.function.bars.map(lambda b: not b.unassigned).maybe for other in case.machine.peers(gpu)
     )
     if unassigned and (gpu.card.fault.maybe is not Fault.NONE or unlike):
         return failed(
@@ -165,7 +165,7 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
             severity=CRITICAL,
         )
     size = _bar_size(gpu)
-    sizes = [each.value for each in map(_bar_size, case.machine.like(gpu)) if each.source == size.source]
+    sizes = [each.value for each in map(_bar_size, case.machine.peers(gpu)) if each.source == size.source]
     if size.value >= max(sizes, default=0):
         return passed(f"Its largest BAR is {wording.size(size.value)}.")
     return failed(

@@ -14,7 +14,7 @@ from auditor.checks.base import (
     gpu_server,
     gpus,
     passed,
-    undecided,
+    unknown_because,
 )
 from auditor.facts import Fact, Missing, attempt
 from auditor.model.claims import Kind
@@ -172,7 +172,7 @@ def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
         return None
     matrix, placed = machine.matrix.value, [gpu for gpu in machine.gpus if gpu.matrix_name]
     if not placed:
-        return undecided(
+        return unknown_because(
             "The matrix and the bus have different numbers of GPUs.", "Take the matrix on the host, as root."
         )
     pairs = [*combinations(placed, 2), *product(placed, (nic for nic in machine.nics if nic.matrix_name))]

@@ -13,7 +13,7 @@ from auditor.checks.base import (
     failed,
     nvidia_gpus,
     passed,
-    undecided,
+    unknown_because,
     whole,
 )
 from auditor.checks.heat import clock_lost
@@ -59,7 +59,7 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
     enforced, default = case.window.health(gpu.subject).limit_watts, gpu.card.default_watts
     limit, intended = enforced.value, case.limits.intended_power_watts or default.value
     # Board makers give one chip different defaults, so only cards with the same default are peers.
-    peers = [other for other in case.machine.like(gpu) if other.card.default_watts.maybe == default.maybe]
+    peers = [other for other in case.machine.peers(gpu) if other.card.default_watts.maybe == default.maybe]
     limits = [limit, *filter(None, (case.window.health(other.subject).limit_watts.maybe for other in peers))]
     usual = min(multimode(limits), key=lambda watts: abs(watts - intended))
     if limit < case.limits.power_limit_share * intended:
@@ -112,7 +112,7 @@ def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     if machine.gpus and not machine.is_guest:
         verdict = _capacity(machine, case)
         if verdict.outcome == "pass" and not reported:
-            verdict = undecided(sensors.why or "No sensor reports the power supplies.", sensors.how)
+            verdict = unknown_because(sensors.why or "No sensor reports the power supplies.", sensors.how)
         yield verdict
 
 
@@ -120,7 +120,9 @@ def _capacity(machine: Machine, case: Case) -> Verdict:
     ratings = [supply.watts for supply in machine.host.supplies.maybe or ()]
     if not ratings or None in ratings:
         _ = case.window.checkup.sensors.value, machine.host.supplies.value
-        return undecided("The firmware does not give the supplies' ratings.", "Read them off their labels.")
+        return unknown_because(
+            "The firmware does not give the supplies' ratings.", "Read them off their labels."
+        )
     capacity, cpus = sum(filter(None, ratings)), machine.host.cpu_watts
     gpu_watts = sum(
         (case.window.health(gpu.subject).limit_watts.maybe or gpu.card.default_watts.value)
@@ -137,7 +139,7 @@ def _capacity(machine: Machine, case: Case) -> Verdict:
             severity=WARNING,
         ).on("machine", machine.gpus)  # fmt: skip
     if not cpus.known and capacity < needed + MAX_CPU_WATTS * len(machine.host.sockets.value):
-        return undecided(
+        return unknown_because(
             "The supplies are close to what is needed, and the CPUs' watts are unseen.",
             "Add them from the data sheet.",
         )

@@ -13,7 +13,7 @@ from auditor.checks.base import (
     failed,
     gpu_server,
     passed,
-    undecided,
+    unknown_because,
     whole,
 )
 from auditor.model.host import Dimm
@@ -106,7 +106,7 @@ def _judge_channels(socket: int, dimms: list[Dimm]) -> Verdict:
     if any(dimm.channel is None for dimm in dimms):
         if len({dimm.size for dimm in dimms}) == 1:
             return passed(f"All {len(dimms)} slots hold the same size.")
-        return undecided(
+        return unknown_because(
             "The firmware does not name the DIMMs' channels.", "Hold the slots against the server's manual."
         )
     channels: Counter[str] = Counter()

@@ -12,7 +12,7 @@ from auditor.checks.base import (
     failed,
     gpus,
     passed,
-    unread,
+    unknown_without,
     whole,
 )
 from auditor.facts import Missing, first
@@ -42,12 +42,12 @@ def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
         try:
             yield _judge_uplink(link, case).on(link.subject, link.serves)
         except Missing as missing:
-            yield unread(missing.fact).on(link.subject, link.serves)
+            yield unknown_without(missing.fact).on(link.subject, link.serves)
     if len(machine.gpus) > 1 and not _shared_uplinks(machine):
         machine.require_all(Kind.GPU)
         for gpu in machine.gpus:
             machine.tree.top(gpu.function)
-        yield (unread(INVENTED) if machine.is_guest else passed("No GPUs share an uplink."))
+        yield (unknown_without(INVENTED) if machine.is_guest else passed("No GPUs share an uplink."))
 
 
 def _judge_uplink(link: Link, case: Case) -> Verdict:

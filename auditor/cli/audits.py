@@ -13,9 +13,9 @@ from auditor.cli.options import as_json, emit, gather
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
+    from auditor.audit.full_report import FullReport
     from auditor.audit.pipeline import Audit
     from auditor.audit.report import Report
-    from auditor.audit.topology import Ticket
 
 DEFAULT_DEMO = "hgx-faulty"
 
@@ -80,7 +80,7 @@ def now(
         from auditor.daemon import cache
 
         saved = cache.read(state_dir or options.DEFAULT_STATE_DIR)
-        report, ticket = saved.report, lambda: saved
+        report, full_report = saved.report, lambda: saved
     else:
         from auditor.audit import policy
         from auditor.audit.pipeline import audit
@@ -91,32 +91,36 @@ def now(
 
             wanted = load_baseline(baseline)
         done = audit(gather(sources, sysroot, window, timeout, load), rules, wanted)
-        report, ticket = done.report, lambda: _ticket(done)
+        report, full_report = done.report, lambda: _full_report(done)
     threshold = Severity(fail_on.value)
     if style is ReportFormat.NAGIOS:
         from auditor.render import line
 
         emit(line.nagios(report, threshold) + "\n", output)
         return line.nagios_code(report, threshold)
-    emit(_render(style, report, ticket, verbose, output), output)
+    emit(_render(style, report, full_report, verbose, output), output)
     return report.exit_code(threshold)
 
 
-def _ticket(done: "Audit") -> "Ticket":
-    from auditor.audit.topology import ticket
+def _full_report(done: "Audit") -> "FullReport":
+    from auditor.audit.full_report import full_report
 
-    return ticket(done.case, done.report)
+    return full_report(done.case, done.report)
 
 
 def _render(
-    style: ReportFormat, report: "Report", ticket: Callable[[], "Ticket"], verbose: bool, output: Path | None
+    style: ReportFormat,
+    report: "Report",
+    full_report: Callable[[], "FullReport"],
+    verbose: bool,
+    output: Path | None,
 ) -> str | bytes:
     if style is ReportFormat.JSON:
         return as_json(report)
     if style is ReportFormat.HTML:
         from auditor.render import page
 
-        return page.html(ticket()).encode()
+        return page.html(full_report()).encode()
     if style is ReportFormat.PROMETHEUS:
         from auditor.render.metrics import Exposition
 
@@ -130,7 +134,9 @@ def _render(
         ) + "\n"
     from auditor.render import terminal, text
 
-    return terminal.draw(lambda page: text.write(page, report, verbose=verbose), for_stdout=output is None)
+    return terminal.draw(
+        lambda screen: text.write(screen, report, verbose=verbose), for_stdout=output is None
+    )
 
 
 def topo(
@@ -155,10 +161,10 @@ def topo(
 
         emit(page.svg(drawing).encode(), output)
     else:
-        from auditor.render import terminal, tree
+        from auditor.render import terminal, topology_text
 
-        write = tree.write_tree if style is TopologyFormat.TEXT else tree.write_matrix
-        emit(terminal.draw(lambda page: write(page, drawing), for_stdout=output is None), output)
+        write = topology_text.write_tree if style is TopologyFormat.TEXT else topology_text.write_matrix
+        emit(terminal.draw(lambda screen: write(screen, drawing), for_stdout=output is None), output)
     return 0
 
 
@@ -219,7 +225,7 @@ def demo(
     evidence = gather([demos[name]], None)
     evidence.header.notes.append(f"A {evidence.header.origin} demo: {evidence.header.description}")
     done = audit(evidence)
-    emit(_render(style, done.report, lambda: _ticket(done), verbose, output), output)
+    emit(_render(style, done.report, lambda: _full_report(done), verbose, output), output)
     if style is ReportFormat.TEXT:
         sys.stdout.flush()
         print(f"\nOther demos: {', '.join(other for other in demos if other != name)}", file=sys.stderr)

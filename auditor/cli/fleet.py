@@ -87,7 +87,7 @@ def compare(
         emit(
             as_json(comparison)
             if style is CompareFormat.JSON
-            else terminal.draw(lambda page: groups.write(page, comparison))
+            else terminal.draw(lambda screen: groups.write(screen, comparison))
         )
     if len(paths) - len(comparison.unreadable) < 2:
         raise InputError(f"fewer than two machines could be read: {comparison.unreadable[0].error}")

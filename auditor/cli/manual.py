@@ -20,20 +20,20 @@ def explain(
     """List the checks, or explain one. It gives the rule, cost, remedy and benign cases."""
     from auditor.audit.policy import no_such_check
     from auditor.checks import CHECKS
-    from auditor.render.terminal import STYLES, Page, draw
+    from auditor.render.terminal import STYLES, Screen, draw
 
     if check is not None and check.lower() not in CHECKS:
         raise InputError(no_such_check(check))
 
-    def write(page: Page) -> None:
+    def write(screen: Screen) -> None:
         for each in CHECKS.values() if check is None else [CHECKS[check.lower()]]:
-            page.line((each.id, "bold"), "  ", (each.severity.value, STYLES[each.severity.value]))
+            screen.line((each.id, "bold"), "  ", (each.severity.value, STYLES[each.severity.value]))
             if check is None:
-                page.paragraph(each.manual["Rule"].partition(". ")[0].removesuffix(".") + ".", indent=2)
+                screen.paragraph(each.manual["Rule"].partition(". ")[0].removesuffix(".") + ".", indent=2)
                 continue
             for heading, text in each.manual.items():
-                page.line()
-                page.paragraph((f"{heading}: ", "bold"), text, hang=2)
+                screen.line()
+                screen.paragraph((f"{heading}: ", "bold"), text, hang=2)
 
     emit(draw(write))
     return 0

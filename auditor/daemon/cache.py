@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from auditor.audit.topology import Ticket
+from auditor.audit.full_report import FullReport
 from auditor.errors import NoAudit
 
 FILE_NAME = "report.json"
@@ -17,18 +17,18 @@ class _Cached(Struct):
     # On the monotonic clock, which all processes share, and which setting the time does not move.
     written: float
     stale_after: float
-    ticket: Ticket
+    full_report: FullReport
 
 
 def _boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text()
 
 
-def encode(ticket: Ticket, stale_after: float) -> bytes:
-    return msgspec.json.encode(_Cached(_boot_id(), time.monotonic(), stale_after, ticket))
+def encode(full_report: FullReport, stale_after: float) -> bytes:
+    return msgspec.json.encode(_Cached(_boot_id(), time.monotonic(), stale_after, full_report))
 
 
-def read(folder: Path) -> Ticket:
+def read(folder: Path) -> FullReport:
     try:
         cached = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Cached)
     except PermissionError as error:
@@ -43,4 +43,4 @@ def read(folder: Path) -> Ticket:
     if cached.boot_id != _boot_id() or not 0 <= age <= cached.stale_after:
         since = f"{age:.0f} s old" if cached.boot_id == _boot_id() else "from an earlier boot"
         raise NoAudit(f"the daemon's last report is stale ({since}); see whether it is running")
-    return cached.ticket
+    return cached.full_report

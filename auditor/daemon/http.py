@@ -9,7 +9,7 @@ from io import BytesIO
 from socketserver import TCPServer
 from typing import Any
 
-from auditor.daemon.board import Board
+from auditor.daemon.latest import LatestReport
 from auditor.errors import InputError
 
 MAX_CONNECTIONS = 128
@@ -33,11 +33,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.handle_one_request()
 
     def do_GET(self) -> None:
-        path, board = self.path.partition("?")[0], self.server.board
+        path, latest = self.path.partition("?")[0], self.server.latest
         if path == "/metrics":
-            self._send(200, board.metrics(), _METRICS_TYPE)
+            self._send(200, latest.metrics(), _METRICS_TYPE)
         elif path == "/healthz":
-            self._send(*((200, b"ok\n") if board.sampler_alive else (503, b"the sampler has stopped\n")))
+            self._send(*((200, b"ok\n") if latest.sampler_alive else (503, b"the sampler has stopped\n")))
         else:
             self._send(404, b"dl-audit serves /metrics and /healthz\n")
 
@@ -58,11 +58,11 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 512
 
-    def __init__(self, listen: str, board: Board) -> None:
+    def __init__(self, listen: str, latest: LatestReport) -> None:
         host, colon, port = listen.rpartition(":")
         if not colon or not port.isdecimal() or int(port) > 65535:
             raise InputError(f"--listen {listen} is not HOST:PORT, such as 127.0.0.1:10400")
-        self.board, self._lock = board, threading.Lock()
+        self.latest, self._lock = latest, threading.Lock()
         self._opened: dict[Any, float] = {}
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from auditor import storage
+from auditor.audit.full_report import FullReport
 from auditor.audit.report import Report
-from auditor.audit.topology import Ticket
-from auditor.daemon import cache, memory
+from auditor.daemon import cache, state
 from auditor.errors import InputError
 from auditor.model.results import Result
 
@@ -25,7 +25,7 @@ class Outputs:
         self._failing: set[Path] = set()
         self._saved_state = b""
         self._cache_due, self._tally = 0.0, ("", 0)
-        in_state = [state_dir / memory.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
+        in_state = [state_dir / state.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
         for path in filter(None, (textfile, *in_state)):
             with contextlib.suppress(OSError):
                 storage.discard_scratch_of(path)
@@ -44,23 +44,25 @@ class Outputs:
             log.info("%s can be written again", path)
         return True
 
-    def save_state(self, remembered: memory.Memory) -> None:
+    def save_state(self, remembered: state.State) -> None:
         data = msgspec.json.encode(remembered)
         if (
             self._state_dir
             and data != self._saved_state
-            and self._write(self._state_dir / memory.FILE_NAME, data, durable=True)
+            and self._write(self._state_dir / state.FILE_NAME, data, durable=True)
         ):
             self._saved_state = data
 
-    def publish(self, report: Report, metrics: bytes, ticket: Callable[[], Ticket], *, urgent: bool) -> None:
+    def publish(
+        self, report: Report, metrics: bytes, full_report: Callable[[], FullReport], *, urgent: bool
+    ) -> None:
         before, self._tally = self._tally, (report.status, report.count("unknown"))
         changed = self._log_changes(report) or self._tally != before
         if self._textfile:
             self._write(self._textfile, metrics)
         if self._state_dir and (changed or urgent or time.monotonic() >= self._cache_due):
             self._cache_due = time.monotonic() + self._stale_after / 2
-            self._write(self._state_dir / cache.FILE_NAME, cache.encode(ticket(), self._stale_after))
+            self._write(self._state_dir / cache.FILE_NAME, cache.encode(full_report(), self._stale_after))
 
     def _log_changes(self, report: Report) -> bool:
         before, self._findings = self._findings, {(f.check, f.subject): f for f in report.findings}

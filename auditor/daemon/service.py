@@ -11,20 +11,21 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from auditor.audit import describe, pipeline, policy, topology
+from auditor.audit import describe, pipeline, policy
+from auditor.audit.full_report import full_report
 from auditor.checks import CHECKS
 from auditor.checks.base import Case
-from auditor.daemon import memory
-from auditor.daemon.board import Board
+from auditor.daemon import state
 from auditor.daemon.control import Control
 from auditor.daemon.http import Server
+from auditor.daemon.latest import LatestReport
 from auditor.daemon.notify import Notifier
 from auditor.daemon.outputs import Outputs
 from auditor.daemon.throttling import ThrottleClock
 from auditor.daemon.watcher import Watcher
 from auditor.errors import InputError
 from auditor.jobs import baseline
-from auditor.live.child import Patience
+from auditor.live.child import Deadline
 from auditor.live.probe import Probe
 from auditor.live.udev import DeviceEvents
 from auditor.model import layout
@@ -61,15 +62,15 @@ class Daemon:
                 f"cannot write {settings.textfile}: there is no folder {settings.textfile.parent}"
             )
         self._replayed = assemble.replay(settings.recording) if settings.recording else None
-        self._notifier, self._board = Notifier(), Board(settings.interval)
-        self._server = Server(settings.listen, self._board)
+        self._notifier, self._latest = Notifier(), LatestReport(settings.interval)
+        self._server = Server(settings.listen, self._latest)
         self._control = _open_control(settings.state_dir)
         self._events = None if self._replayed else _open_events()
-        self._memory = memory.load(settings.state_dir)
-        self._outputs = Outputs(settings.state_dir, settings.textfile, self._board.stale_after)
-        self._probe = Probe(settings.root, Patience(settings.timeout, self._beat))
+        self._state = state.load(settings.state_dir)
+        self._outputs = Outputs(settings.state_dir, settings.textfile, self._latest.stale_after)
+        self._probe = Probe(settings.root, Deadline(settings.timeout, self._beat))
         self._probe.waits_for_bmc = False
-        self._watcher = Watcher(self._probe, self._memory, settings.interval, settings.root_evidence)
+        self._watcher = Watcher(self._probe, self._state, settings.interval, settings.root_evidence)
         self._results: dict[str, list[Result]] = {}
         self._throttling, self._sampled = ThrottleClock(), time.monotonic()
         self._pause_ends: float | None = None
@@ -86,7 +87,7 @@ class Daemon:
         )
 
     def _beat(self) -> None:
-        self._board.heartbeat = time.monotonic()
+        self._latest.heartbeat = time.monotonic()
         self._notifier.feed_watchdog()
 
     def run(self) -> None:
@@ -97,7 +98,7 @@ class Daemon:
             self._server.server_address[1],
         )
         try:
-            if (left := self._memory.paused_until - time.time()) > 0:
+            if (left := self._state.paused_until - time.time()) > 0:
                 self._hold(min(left, 86400))
             self._cycle()
             self._notifier.send("READY=1")
@@ -111,7 +112,7 @@ class Daemon:
             log.info("stopping")
         finally:
             self._probe.close()
-            self._outputs.close(self._board.expired(keep_findings=False))
+            self._outputs.close(self._latest.expired(keep_findings=False))
             if self._control:
                 self._control.close()
 
@@ -142,11 +143,9 @@ class Daemon:
             time.time(),
         )
         self._throttling.advance(report.gpus, min(self._sampled - before, 2 * self._settings.interval))
-        self._outputs.save_state(self._memory)
-        metrics = self._board.post(report, self._pause_ends is not None)
-        self._outputs.publish(
-            report, metrics, lambda: topology.ticket(case, report), urgent="survey" in paces
-        )
+        self._outputs.save_state(self._state)
+        metrics = self._latest.publish(report, self._pause_ends is not None)
+        self._outputs.publish(report, metrics, lambda: full_report(case, report), urgent="survey" in paces)
 
     def _wait(self, until: float) -> None:
         """Always looks once, so that requests are heard even when sampling takes all the time."""
@@ -191,7 +190,7 @@ class Daemon:
             log.info(f"paused for {seconds:.0f} s: the driver is free" if seconds else "resumed")
             self._watcher.let_go(bool(seconds))
         self._pause_ends = time.monotonic() + seconds if seconds else None
-        self._memory.paused_until = time.time() + seconds if seconds else 0.0
+        self._state.paused_until = time.time() + seconds if seconds else 0.0
 
 
 def _open_control(folder: Path | None) -> Control | None:

@@ -6,7 +6,7 @@ from collections import deque
 from pathlib import Path
 
 from auditor import recording
-from auditor.daemon.memory import Memory
+from auditor.daemon.state import State
 from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.facts import Gap
@@ -59,10 +59,10 @@ class History:
 
 
 class Watcher:
-    def __init__(self, probe: Probe, memory: Memory, interval: float, root_evidence: Path | None) -> None:
-        self._probe, self._memory, self._interval, self._root_evidence = (
+    def __init__(self, probe: Probe, saved: State, interval: float, root_evidence: Path | None) -> None:
+        self._probe, self._state, self._interval, self._root_evidence = (
             probe,
-            memory,
+            saved,
             interval,
             root_evidence,
         )
@@ -103,7 +103,7 @@ class Watcher:
             paces.add("checkup")
         self._samples_taken += 1
         current = list(history.recent)
-        linkstate.remember_loaded(machine.links, current, self._memory.loaded_links)
+        linkstate.remember_loaded(machine.links, current, self._state.loaded_links)
         self._plan_retry(machine, current[-1])
         self._let_idle_gpus_sleep(machine, current)
         # A GPU that has stopped answering must not go on passing on its last readings.
@@ -113,7 +113,7 @@ class Watcher:
             for gpu, state in current[-1].gpus.items()
         ):
             current = current[-1:]
-        window = Window(history.samples, current, history.checkups, self._memory.loaded_links, paused=paused)
+        window = Window(history.samples, current, history.checkups, self._state.loaded_links, paused=paused)
         if self._links_have_settled(history.recent[-1]) and "checkup" not in paces:
             window.running = self._running
         else:
@@ -158,8 +158,8 @@ class Watcher:
     def _survey(self) -> Machine:
         self._probe.nvml.resting.clear()
         reader = self._probe.reader()
-        machine = assemble.survey(reader, remembered=self._memory.gpus)
-        self._memory.meet(machine)
+        machine = assemble.survey(reader, remembered=self._state.gpus)
+        self._state.meet(machine)
         # From the survey's own reads, so that a change during it is seen by the next step.
         self._outline = self._outline_of(reader, machine)
         now = time.monotonic()

@@ -99,10 +99,10 @@ class _Class(Struct):
         found = [
             d.text
             for d in forward
-            if d.change is not Change.REPLACED and not (self.is_baseline and d.change is Change.UNREAD)
+            if d.change is not Change.REPLACED and not (self.is_baseline and d.change is Change.UNKNOWN)
         ]
         if not other.is_baseline:
-            unread = [d.text for d in differences(self.layout, other.layout) if d.change is Change.UNREAD]
+            unread = [d.text for d in differences(self.layout, other.layout) if d.change is Change.UNKNOWN]
             found += [
                 text.replace("does not show", "shows", 1) + ", which the others do not" for text in unread[:1]
             ]
@@ -140,5 +140,5 @@ def compare(paths: Iterable[Path]) -> Comparison:
         found = differences(
             *(replace(each, devices=[replace(d, serial=None) for d in each.devices]) for each in layouts)
         )
-        comparison.remarks = [d.text for d in found if d.text not in told and d.change is not Change.UNREAD]
+        comparison.remarks = [d.text for d in found if d.text not in told and d.change is not Change.UNKNOWN]
     return comparison

@@ -19,7 +19,7 @@ GRACE_SECONDS = 1.0
 _SLICE_SECONDS = 0.5
 
 
-class Patience:
+class Deadline:
     """How long one call may take, and what to do meanwhile: the daemon feeds its watchdog."""
 
     def __init__(self, timeout: float, while_waiting: Callable[[], None] = lambda: None) -> None:
@@ -27,9 +27,9 @@ class Patience:
 
     def wait(self, ready: Callable[[float], object], since: float | None = None) -> bool:
         """Call `ready`, which may block for the seconds that it is given, until it is true or time is up."""
-        deadline = (time.monotonic() if since is None else since) + self.timeout
-        while not ready(max(min(deadline - time.monotonic(), _SLICE_SECONDS), 0)):
-            if time.monotonic() >= deadline:
+        end = (time.monotonic() if since is None else since) + self.timeout
+        while not ready(max(min(end - time.monotonic(), _SLICE_SECONDS), 0)):
+            if time.monotonic() >= end:
                 return False
             self._while_waiting()
         return True
@@ -49,8 +49,8 @@ class Child:
         return self.process.poll() is None
 
     def exits_within(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self.alive and time.monotonic() < deadline:
+        end = time.monotonic() + seconds
+        while self.alive and time.monotonic() < end:
             select.select([], [], [], 0.002)
         return not self.alive
 
@@ -90,7 +90,7 @@ class Worker(Child):
     def has_output(self, seconds: float = 0) -> bool:
         return b"\n" in self._buffer or bool(self._poll.poll(seconds * 1000))
 
-    def receive(self, patience: Patience) -> dict[str, Any]:
+    def receive(self, deadline: Deadline) -> dict[str, Any]:
         while True:
             line, newline, rest = self._buffer.partition(b"\n")
             if newline:
@@ -98,8 +98,8 @@ class Worker(Child):
                 if line:
                     answer: dict[str, Any] = json.loads(line)
                     return answer
-            elif not patience.wait(self.has_output):
-                raise WorkerHung(f"no answer in {patience.timeout:g} s")
+            elif not deadline.wait(self.has_output):
+                raise WorkerHung(f"no answer in {deadline.timeout:g} s")
             elif chunk := self._answers.read(1 << 16):
                 self._buffer += chunk
             else:

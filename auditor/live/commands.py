@@ -6,15 +6,15 @@ import subprocess
 import time
 
 from auditor.facts import Gap
-from auditor.live.child import Child, Patience
+from auditor.live.child import Child, Deadline
 
 Outcome = tuple[str | None, Gap | None, str]
 MAX_OUTPUT_BYTES = 16 << 20
 
 
 class Commands:
-    def __init__(self, root: str, patience: Patience) -> None:
-        self._root, self._patience = root, patience
+    def __init__(self, root: str, deadline: Deadline) -> None:
+        self._root, self._deadline = root, deadline
         self._running: dict[str, tuple[Child, int]] = {}
         self._abandoned: dict[str, Child] = {}
         self._results: dict[str, tuple[float, Outcome]] = {}
@@ -44,9 +44,9 @@ class Commands:
     def result(self, command: str, *, wait: bool = True) -> Outcome:
         if command in self._running:
             child = self._running[command][0]
-            overdue = time.monotonic() - child.started > self._patience.timeout
+            overdue = time.monotonic() - child.started > self._deadline.timeout
             if wait or overdue or not child.alive:
-                self._collect(command, self._patience.wait(child.exits_within, since=child.started))
+                self._collect(command, self._deadline.wait(child.exits_within, since=child.started))
         return self._results.get(command, (0, (None, Gap.NOT_RECORDED, "")))[1]
 
     def _collect(self, command: str, finished: bool) -> None:

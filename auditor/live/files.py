@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from auditor.facts import Gap
-from auditor.live.child import Patience
+from auditor.live.child import Deadline
 
 T = TypeVar("T")
 MAX_TEXT_BYTES, MAX_BINARY_BYTES, MAX_LISTING = 8 << 20, 4096, 100_000
@@ -83,7 +83,7 @@ class Files:
         finally:
             os.close(descriptor)
 
-    def guard(self, source: Callable[[], T], patience: Patience) -> T:
+    def guard(self, source: Callable[[], T], deadline: Deadline) -> T:
         """Run a source in a thread. If one read hangs, leave the thread behind, and run it again without that
         folder.
         """
@@ -91,7 +91,7 @@ class Files:
             thread, reads = _SourceThread(source), -1
             while reads != self._reads or thread.ident not in self._reading:
                 reads = self._reads
-                if patience.wait(thread.finishes_within):
+                if deadline.wait(thread.finishes_within):
                     return thread.result()
             self._stuck[thread.ident] = self._reading.get(thread.ident, "").rpartition("/")[0]
 

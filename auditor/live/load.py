@@ -87,7 +87,7 @@ class LoadTest:
         answers = {}
         for gpu in filter(self._workers.__contains__, gpus):
             try:
-                answer = self._workers[gpu].receive(self._probe.patience)
+                answer = self._workers[gpu].receive(self._probe.deadline)
             except (WorkerHung, WorkerDied) as error:
                 answer = {"error": f"CUDA failed ({error})"}
             if "error" not in answer:

@@ -4,15 +4,15 @@ import os
 from typing import Any
 
 from auditor.facts import Gap
-from auditor.live.child import Patience, Worker, WorkerDied, WorkerHung
+from auditor.live.child import Deadline, Worker, WorkerDied, WorkerHung
 
 Outcome = tuple[dict[str, Any] | None, Gap | None, str]
 MAX_HANGS = 2  # After two GPUs, it is the driver; waiting for each of the rest would take minutes.
 
 
 class NvmlSession:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._worker: Worker | None = None
         self._abandoned: Worker | None = None
         self._initialised = False
@@ -69,7 +69,7 @@ class NvmlSession:
     def _exchange(self, request: str) -> dict[str, Any]:
         assert self._worker
         self._worker.send(request)
-        return self._worker.receive(self._patience)
+        return self._worker.receive(self._deadline)
 
     def _give_up(self, target: str, gap: Gap, detail: str) -> Outcome:
         self.release(seconds=0)

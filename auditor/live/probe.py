@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from auditor.facts import Gap
 from auditor.live import process
-from auditor.live.child import Patience
+from auditor.live.child import Deadline
 from auditor.live.commands import Commands
 from auditor.live.files import Files
 from auditor.live.kmsg import KernelMessages
@@ -24,10 +24,10 @@ BMC_SECONDS = 60.0
 class Probe:
     """Owns what outlives one read: the NVML worker, running commands and the open kernel log."""
 
-    def __init__(self, root: Path, patience: Patience) -> None:
-        self.root, self.patience = str(root.resolve()), patience
-        self.files, self.commands = Files(self.root), Commands(self.root, patience)
-        self.nvml, self.kmsg = NvmlSession(patience), KernelMessages(self.root)
+    def __init__(self, root: Path, deadline: Deadline) -> None:
+        self.root, self.deadline = str(root.resolve()), deadline
+        self.files, self.commands = Files(self.root), Commands(self.root, deadline)
+        self.nvml, self.kmsg = NvmlSession(deadline), KernelMessages(self.root)
         self.privileged = Frame()  # What root recorded, for the reads that this process is denied.
         self.runs_commands = self.waits_for_bmc = True
         self._started = time.monotonic()
@@ -64,7 +64,7 @@ class LiveReader(Reader):
                 )
 
     def guarded(self, source: Callable[[], T]) -> T:
-        return self._probe.files.guard(source, self._probe.patience)
+        return self._probe.files.guard(source, self._probe.deadline)
 
     def _off_limits(self, command: str) -> bool:
         nvml = self._probe.nvml

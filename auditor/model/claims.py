@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from auditor.facts import Fact, first, unseen
+from auditor.facts import Fact, first, not_recorded
 from auditor.model.driver import Card, Driver
 from auditor.model.host import Host
 from auditor.model.pci import Function
@@ -43,7 +43,7 @@ class Claims(Struct):
     cards: dict[str, Card] = {}
     host: Host | None = None
     driver: Driver | None = None
-    matrix: Fact[Matrix] = unseen("nvidia-smi's topology matrix", "nvidia-smi topo -m")
+    matrix: Fact[Matrix] = not_recorded("nvidia-smi's topology matrix", "nvidia-smi topo -m")
     # The kinds that it lists in full. "No NIC listed" in a filtered dump proves nothing.
     complete: frozenset[Kind] = frozenset()
     # A dump holds readings too. Those of `nvidia-smi nvlink` are keyed by UUID or "GPU0".

@@ -20,7 +20,7 @@ class Change(Enum):
     WORSE = "worse"
     CHANGED = "changed"
     REPLACED = "replaced"  # The same kind of part with another serial, slot or firmware.
-    UNREAD = "unread"
+    UNKNOWN = "unknown"
 
 
 class Difference(NamedTuple):
@@ -39,7 +39,7 @@ def _host(wanted: Layout, found: Layout) -> Iterator[Difference]:
         ("CPU thread", wanted.threads, found.threads),
     ):
         if should and has is None:
-            yield Difference(Change.UNREAD, f"does not show its {noun}s")
+            yield Difference(Change.UNKNOWN, f"does not show its {noun}s")
         elif should and has and has != should:
             yield Difference(
                 Change.WORSE if has < should else Change.CHANGED,
@@ -50,7 +50,7 @@ def _host(wanted: Layout, found: Layout) -> Iterator[Difference]:
         yield (
             Difference(Change.REPLACED, told)
             if found.bios
-            else Difference(Change.UNREAD, "does not show its BIOS")
+            else Difference(Change.UNKNOWN, "does not show its BIOS")
         )
     yield from _memory(wanted, found)
 
@@ -63,7 +63,7 @@ def _memory(wanted: Layout, found: Layout) -> Iterator[Difference]:
         should, has = installed(wanted) or 0, installed(found) or 0
         tolerance = should * 0.02 if wanted.memory or found.memory else 0
     if should and not has:
-        yield Difference(Change.UNREAD, "does not show its memory")
+        yield Difference(Change.UNKNOWN, "does not show its memory")
     elif should and abs(has - should) > tolerance:
         gap = abs(has - should)
         amount = wording.size(round(gap / (8 * GIB)) * 8 * GIB if gap > 28 * GIB else gap)
@@ -81,7 +81,7 @@ def _devices(kind: Kind, wanted: Layout, found: Layout) -> Iterator[Difference]:
         for change, text in _compare(before, now):
             yield Difference(change, text, now.address or now.name or "machine")
     if missing and kind not in found.complete:
-        yield Difference(Change.UNREAD, f"does not show all of its {NOUNS[kind]}s")
+        yield Difference(Change.UNKNOWN, f"does not show all of its {NOUNS[kind]}s")
     elif missing:
         present = {device.address for device in found.devices}
         for device in missing:
@@ -115,7 +115,7 @@ def _compare(before: Device, now: Device) -> Iterator[tuple[Change, str]]:
     else:
         other_model = False
         if before.id or before.model:
-            yield Change.UNREAD, f"does not show the model of {name}"
+            yield Change.UNKNOWN, f"does not show the model of {name}"
     if other_model:
         yield Change.CHANGED, f"has {now.model or now.id} as {name}, not {before.model or before.id}"
     elif before.serial and now.serial and before.serial != now.serial:
@@ -127,7 +127,7 @@ def _compare(before: Device, now: Device) -> Iterator[tuple[Change, str]]:
     if before.node is not None and now.node is not None and before.node != now.node:
         yield Change.CHANGED, f"has {name} on NUMA node {now.node}, not {before.node}"
     if (before.generation and not now.generation) or (before.width and not now.width):
-        yield Change.UNREAD, f"does not show the link of {name}"
+        yield Change.UNKNOWN, f"does not show the link of {name}"
     else:
         steps = [
             (b, n)
@@ -143,7 +143,7 @@ def _compare(before: Device, now: Device) -> Iterator[tuple[Change, str]]:
         ("of BAR", before.bar, now.bar, wording.size, 0),
     ):
         if should and has is None:
-            yield Change.UNREAD, f"does not show the {what.removeprefix('of ')} of {name}"
+            yield Change.UNKNOWN, f"does not show the {what.removeprefix('of ')} of {name}"
         elif should is not None and has is not None and abs(has - should) > should * tolerance:
             yield (
                 Change.WORSE if has < should else Change.CHANGED,

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from auditor.facts import Fact, unseen
+from auditor.facts import Fact, not_recorded
 
 SMI = "nvidia-smi -q"
-NO_READINGS = unseen("the GPU driver's readings", SMI)
-_NO_NVLINK = unseen("the NVLinks", "nvidia-smi nvlink --status")
+NO_READINGS = not_recorded("the GPU driver's readings", SMI)
+_NO_NVLINK = not_recorded("the NVLinks", "nvidia-smi nvlink --status")
 
 POWER_CAP, HW_SLOWDOWN, SW_THERMAL, HW_THERMAL, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
 THERMAL = SW_THERMAL | HW_THERMAL
@@ -33,7 +33,7 @@ class Fault(Enum):
 
 
 class Driver(Struct):
-    fault: Fact[Fault] = unseen("whether the driver answers", SMI)
+    fault: Fact[Fault] = not_recorded("whether the driver answers", SMI)
     detail: Fact[str] = NO_READINGS
     version: Fact[str] = NO_READINGS
     module_version: Fact[str] = NO_READINGS

@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from auditor.facts import Fact, unseen
+from auditor.facts import Fact, not_recorded
 
 MAX_CPUS = 65536
 HWLOC = "lstopo --of xml"
-_NO_CPUS = unseen("the CPUs and sockets", HWLOC)
-_NO_DMI = unseen("the DIMMs and power supplies", "sudo dmidecode")
-_NO_SYSTEM = unseen("the running system", "sudo dl-audit now")
-NO_NODE_MEMORY = unseen("each NUMA node's memory", HWLOC)
+_NO_CPUS = not_recorded("the CPUs and sockets", HWLOC)
+_NO_DMI = not_recorded("the DIMMs and power supplies", "sudo dmidecode")
+_NO_SYSTEM = not_recorded("the running system", "sudo dl-audit now")
+NO_NODE_MEMORY = not_recorded("each NUMA node's memory", HWLOC)
 
 
 class Node(Struct, frozen=True):
@@ -55,13 +55,13 @@ class Host(Struct):
     gpu_device_nodes: Fact[int] = _NO_SYSTEM
     spinning_only: Fact[bool] = _NO_SYSTEM
     sockets: Fact[dict[int, frozenset[int]]] = _NO_CPUS
-    nodes: Fact[dict[int, Node]] = unseen("the NUMA nodes", HWLOC)
+    nodes: Fact[dict[int, Node]] = not_recorded("the NUMA nodes", HWLOC)
     threads: Fact[int] = _NO_CPUS
     cores: Fact[int] = _NO_CPUS
     cpu_model: Fact[str] = _NO_CPUS
     top_megahertz: Fact[int] = _NO_CPUS
     cpu_watts: Fact[float] = _NO_SYSTEM
-    memory: Fact[int] = unseen("the size of memory", "sudo dmidecode")
+    memory: Fact[int] = not_recorded("the size of memory", "sudo dmidecode")
     vendor: Fact[str] = _NO_DMI
     product: Fact[str] = _NO_DMI
     serial: Fact[str] = _NO_DMI

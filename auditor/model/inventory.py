@@ -8,8 +8,8 @@ from auditor.model.claims import Kind
 from auditor.model.driver import Card
 from auditor.model.parts import Link, Part
 from auditor.model.pci import Function
+from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import Trait, has
-from auditor.model.tree import PciTree
 
 DATA_GIGABITS = 25
 
@@ -32,14 +32,20 @@ def is_gpu(function: Function) -> bool:
     if class_code == pci.ACCELERATOR:
         return vendor not in (pci.INTEL, pci.AMD)  # Theirs are the NPUs inside laptop CPUs.
     if vendor == pci.INTEL:
-        return function.card != "0000:00:02"  # Where Intel always puts integrated graphics.
+        return function.device_address != "0000:00:02"  # Where Intel always puts integrated graphics.
     return vendor in (pci.NVIDIA, pci.ATI)
 
 
 def find_gpus(tree: PciTree, cards: dict[str, Card]) -> list[Part]:
     # A Ryzen's graphics share a device with the CPU's own functions, which a card never does.
-    in_cpu = {function.card for function in tree.functions.values() if function.vendor.maybe == pci.AMD}
-    found = {a for a, function in tree.functions.items() if is_gpu(function) and function.card not in in_cpu}
+    in_cpu = {
+        function.device_address for function in tree.functions.values() if function.vendor.maybe == pci.AMD
+    }
+    found = {
+        a
+        for a, function in tree.functions.items()
+        if is_gpu(function) and function.device_address not in in_cpu
+    }
     gpus = []
     for address in sorted(found | cards.keys(), key=pci.address_order):
         function, card = (
@@ -61,7 +67,7 @@ def find_nics(tree: PciTree) -> list[Part]:
     cards: dict[str, list[Function]] = defaultdict(list)
     for function in tree.functions.values():
         if function.class_code.maybe in pci.NETWORK_CLASSES and not is_virtual_function(function):
-            cards[function.card].append(function)
+            cards[function.device_address].append(function)
     # A data NIC that has fallen back to 10 Gb/s is still one while its like run fast.
     fast_ids = {_id(f) for functions in cards.values() for f in functions if _top_rate(f) >= DATA_GIGABITS}
     nics = []

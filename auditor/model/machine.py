@@ -6,15 +6,15 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from auditor.errors import InputError
-from auditor.facts import Fact, Gap, Missing, attempt, unknown, unseen
+from auditor.facts import Fact, Gap, Missing, attempt, not_recorded, unknown
 from auditor.model import inventory, pci
 from auditor.model.claims import Claims, Kind, Matrix
 from auditor.model.driver import Card, Driver
 from auditor.model.host import HWLOC, Host
 from auditor.model.parts import Part
 from auditor.model.pci import Function
+from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import Trait, has
-from auditor.model.tree import PciTree
 
 MAX_GPUS, MAX_OTHER_PARTS = 256, 1024
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
@@ -25,7 +25,7 @@ NO_LOCALITY = unknown(
 HIDDEN_BY_HYPERVISOR = unknown(
     Gap.UNSUPPORTED, "The hypervisor hides where devices sit.", "Audit the host, or get NCCL's topology file."
 )
-_PARTIAL = unseen("every PCI device", pci.LSPCI)
+_PARTIAL = not_recorded("every PCI device", pci.LSPCI)
 
 
 class Identity(Struct, omit_defaults=True):
@@ -91,15 +91,16 @@ class Machine:
         """Those that NVIDIA's driver should hold."""
         return [gpu for gpu in self.gpus if gpu.is_nvidia and not gpu.passed_through]
 
-    def like(self, part: Part) -> list[Part]:
-        return [other for other in self._alike.get(part.likeness, ()) if other is not part]
+    def peers(self, part: Part) -> list[Part]:
+        """The other parts of its model."""
+        return [other for other in self._by_model.get(part.model_key, ()) if other is not part]
 
     @cached_property
-    def _alike(self) -> dict[str | None, list[Part]]:
+    def _by_model(self) -> dict[str | None, list[Part]]:
         groups: dict[str | None, list[Part]] = {}
         for part in self.parts:
-            if part.likeness and not part.passed_through:
-                groups.setdefault(part.likeness, []).append(part)
+            if part.model_key and not part.passed_through:
+                groups.setdefault(part.model_key, []).append(part)
         return groups
 
     def require_all(self, kind: Kind) -> None:
@@ -186,7 +187,7 @@ class Machine:
             return holding[0]
         if len(self.cpu_nodes) == len(sockets) and number in self.cpu_nodes:
             return sorted(sockets)[self.cpu_nodes.index(number)]
-        raise Missing(unseen("which socket holds each NUMA node", HWLOC))
+        raise Missing(not_recorded("which socket holds each NUMA node", HWLOC))
 
     def socket_of(self, part: Part) -> int:
         sockets, local = self.host.sockets.value, part.function.local_cpus.maybe or frozenset()

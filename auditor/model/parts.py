@@ -64,7 +64,7 @@ class Part(Struct, eq=False):
         return None if vendor is None or device is None else f"{vendor:04x}:{device:04x}"
 
     @property
-    def likeness(self) -> str | None:
+    def model_key(self) -> str | None:
         return self.pci_id or self.model.maybe
 
     @property

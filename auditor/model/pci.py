@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from auditor.facts import Fact, unseen
+from auditor.facts import Fact, not_recorded
 
 NVIDIA, AMD, ATI, INTEL, MELLANOX, BROADCOM = 0x10DE, 0x1022, 0x1002, 0x8086, 0x15B3, 0x1000
 HOST_BRIDGE, ISA_BRIDGE, PCI_BRIDGE, OTHER_BRIDGE = 0x0600, 0x0601, 0x0604, 0x0680
@@ -24,9 +24,9 @@ ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?")
 
 LSPCI = "sudo lspci -nnDvvv"
-NO_LINK = unseen("the PCIe link", LSPCI)
-_NO_DETAIL = unseen("the PCI device's details", LSPCI)
-_NO_NUMA = unseen("the NUMA nodes of devices", LSPCI)
+NO_LINK = not_recorded("the PCIe link", LSPCI)
+_NO_DETAIL = not_recorded("the PCI device's details", LSPCI)
+_NO_NUMA = not_recorded("the NUMA nodes of devices", LSPCI)
 
 
 class Role(IntEnum):
@@ -57,13 +57,13 @@ class Bars(Struct, frozen=True):
 
 class Function(Struct):
     address: str
-    parent: Fact[str] = unseen("the PCI tree", LSPCI)  # Empty on a root bus.
+    parent: Fact[str] = not_recorded("the PCI tree", LSPCI)  # Empty on a root bus.
     vendor: Fact[int] = _NO_DETAIL
     device: Fact[int] = _NO_DETAIL
     class_code: Fact[int] = _NO_DETAIL
     subsystem: Fact[tuple[int, int]] = _NO_DETAIL
     name: Fact[str] = _NO_DETAIL
-    driver: Fact[str] = unseen("which driver is bound", LSPCI)  # Empty where none is.
+    driver: Fact[str] = not_recorded("which driver is bound", LSPCI)  # Empty where none is.
     slot: Fact[str] = _NO_DETAIL
     role: Fact[Role] = _NO_DETAIL
     numa_node: Fact[int] = _NO_NUMA  # -1 where the firmware names none.
@@ -73,16 +73,16 @@ class Function(Struct):
     target_generation: Fact[int] = NO_LINK
     speed_frozen: Fact[bool] = NO_LINK
     bandwidth: Fact[float] = NO_LINK  # GB/s: all that hwloc knows of a link.
-    acs_control: Fact[int] = unseen("the ports' ACS settings", LSPCI)
+    acs_control: Fact[int] = not_recorded("the ports' ACS settings", LSPCI)
     iommu_grouped: Fact[bool] = _NO_DETAIL
-    iommu_domain: Fact[str] = unseen("the GPUs' IOMMU domains", "sudo dl-audit now")
-    bars: Fact[Bars] = unseen("the GPU's BARs", LSPCI)
-    responds: Fact[bool] = unseen("whether the GPU answers on the bus", LSPCI)
+    iommu_domain: Fact[str] = not_recorded("the GPUs' IOMMU domains", "sudo dl-audit now")
+    bars: Fact[Bars] = not_recorded("the GPU's BARs", LSPCI)
+    responds: Fact[bool] = not_recorded("whether the GPU answers on the bus", LSPCI)
     asleep: Fact[bool] = _NO_DETAIL
     may_sleep: Fact[bool] = _NO_DETAIL
     virtual: Fact[bool] = _NO_DETAIL
     manages_nvswitch: Fact[bool] = _NO_DETAIL
-    ports: Fact[tuple[Port, ...]] = unseen("the network ports", "sudo dl-audit now")
+    ports: Fact[tuple[Port, ...]] = not_recorded("the network ports", "sudo dl-audit now")
     drive_name: Fact[str] = _NO_DETAIL
     drive_model: Fact[str] = _NO_DETAIL
     serial: Fact[str] = _NO_DETAIL
@@ -92,7 +92,8 @@ class Function(Struct):
         return self.address[:-5]
 
     @property
-    def card(self) -> str:
+    def device_address(self) -> str:
+        """What the functions of one device share."""
         return self.address[:-2]
 
 

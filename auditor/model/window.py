@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from auditor.facts import Fact, unseen
+from auditor.facts import Fact, not_recorded
 from auditor.model.driver import GpuHealth, GpuState, LoadResult
 from auditor.model.host import Sensor
 from auditor.model.pci import NO_LINK, Port
 
 RATE_SECONDS = 60.0
 SETTLING_SAMPLES = 3
-NO_COUNTERS = unseen("the PCIe error counters", "sudo dl-audit now --window 60")
+NO_COUNTERS = not_recorded("the PCIe error counters", "sudo dl-audit now --window 60")
 
 
 class LinkState(Struct):
@@ -72,8 +72,10 @@ class Checkup(Struct):
     errors: dict[str, ErrorCounts] = {}
     gpus: dict[str, GpuHealth] = {}
     ports: dict[str, Fact[tuple[Port, ...]]] = {}
-    sensors: Fact[tuple[Sensor, ...]] = unseen("the chassis fans and supplies", "sudo ipmitool sdr elist")
-    log: Fact[KernelLog] = unseen("the kernel log", "sudo dmesg")
+    sensors: Fact[tuple[Sensor, ...]] = not_recorded(
+        "the chassis fans and supplies", "sudo ipmitool sdr elist"
+    )
+    log: Fact[KernelLog] = not_recorded("the kernel log", "sudo dmesg")
 
 
 class Sample(Struct):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from auditor import __version__
-from auditor.audit.topology import Branch, Ticket, Topology
+from auditor.audit.full_report import FullReport
+from auditor.audit.topology import Branch, Topology
 from auditor.model import pci
 from auditor.render import phrases
 from auditor.wording import printable
@@ -83,22 +84,22 @@ class Chart(NamedTuple):
 
 
 def _chart(
-    ticket: Ticket, title: str, field: str, least_top: int, limit: float | None = None
+    full: FullReport, title: str, field: str, least_top: int, limit: float | None = None
 ) -> Chart | None:
-    readings = [getattr(series, field) for series in ticket.series]
+    readings = [getattr(series, field) for series in full.series]
     known = [value for values in readings for value in values if value is not None]
     if not known:
         return None
-    top, span = max(least_top, -(-max(known) // least_top) * least_top), ticket.seconds[-1]
+    top, span = max(least_top, -(-max(known) // least_top) * least_top), full.seconds[-1]
 
     def y(value: float) -> float:
         return round(CHART_HEIGHT * (1 - value / top), 1)
 
     lines = []
-    for number, (series, values) in enumerate(zip(ticket.series, readings, strict=True)):
+    for number, (series, values) in enumerate(zip(full.series, readings, strict=True)):
         points = [
             (CHART_WIDTH * s / (span or 1), y(v))
-            for s, v in zip(ticket.seconds, values, strict=True)
+            for s, v in zip(full.seconds, values, strict=True)
             if v is not None
         ]
         points += [(CHART_WIDTH, points[0][1])] if points and not span else []
@@ -112,12 +113,12 @@ def _chart(
     return Chart(title, top, lines, None if limit is None else y(limit))
 
 
-def html(ticket: Ticket) -> str:
-    report, tree = ticket.report, ticket.topology.tree
+def html(full: FullReport) -> str:
+    report, tree = full.report, full.topology.tree
     charts = (
-        _chart(ticket, "Temperature, °C", "celsius", 100, ticket.hot_celsius),
-        _chart(ticket, "Clock, MHz", "megahertz", 500),
-        _chart(ticket, "Fan, %", "fan_percent", 100),
+        _chart(full, "Temperature, °C", "celsius", 100, full.hot_celsius),
+        _chart(full, "Clock, MHz", "megahertz", 500),
+        _chart(full, "Fan, %", "fan_percent", 100),
     )
     when = None
     if report.time and 0 < report.time < 1e11:
@@ -125,7 +126,7 @@ def html(ticket: Ticket) -> str:
             "%Y-%m-%d %H:%M UTC"
         )
     return _templates.get_template("report.html").render(
-        ticket=ticket,
+        full=full,
         report=report,
         phrases=phrases,
         when=when,

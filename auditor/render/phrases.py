@@ -96,7 +96,7 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
     ]
 
 
-def like_findings(results: Iterable[Result]) -> list[list[Result]]:
+def similar_findings(results: Iterable[Result]) -> list[list[Result]]:
     groups: dict[object, list[Result]] = {}
     for result in results:
         if result.verdict == "fail":

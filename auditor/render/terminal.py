@@ -20,7 +20,7 @@ STYLES = {
 Piece = str | tuple[str, str]
 
 
-class Page:
+class Screen:
     def __init__(self, console: Console) -> None:
         self._console, self._lines = console, list[Text]()
 
@@ -67,15 +67,15 @@ def _text(pieces: Iterable[Piece]) -> Text:
     )
 
 
-def draw(write: Callable[[Page], None], *, for_stdout: bool = True) -> str:
-    """The page as a string: coloured for a terminal, unless NO_COLOR is set, and plain otherwise."""
-    screen = Console()
-    coloured = for_stdout and screen.is_terminal and not screen.no_color and not screen.is_dumb_terminal
-    width = min(screen.width, MAX_WIDTH) if for_stdout and sys.stdout.isatty() else PIPED_WIDTH
+def draw(write: Callable[[Screen], None], *, for_stdout: bool = True) -> str:
+    """The screen as a string: coloured for a terminal, unless NO_COLOR is set, and plain otherwise."""
+    stdout = Console()
+    coloured = for_stdout and stdout.is_terminal and not stdout.no_color and not stdout.is_dumb_terminal
+    width = min(stdout.width, MAX_WIDTH) if for_stdout and sys.stdout.isatty() else PIPED_WIDTH
     console = Console(
         file=(buffer := StringIO()), width=max(width, 40), color_system="standard" if coloured else None
     )
-    page = Page(console)
-    write(page)
-    page.flush()
+    screen = Screen(console)
+    write(screen)
+    screen.flush()
     return buffer.getvalue()

@@ -4,42 +4,42 @@ from auditor import wording
 from auditor.audit.report import Report
 from auditor.model.results import Result
 from auditor.render import phrases
-from auditor.render.terminal import STYLES, Page, Piece
+from auditor.render.terminal import STYLES, Piece, Screen
 
 _SHOWN_IN_FULL = 2
 
 
-def write(page: Page, report: Report, *, verbose: bool = False) -> None:
+def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
     verdict = "NO GPU FOUND" if report.status == "unknown" and not report.gpus else report.status.upper()
-    page.paragraph((verdict, STYLES[report.status]), f"  {phrases.tally(report)}")
-    page.paragraph((f"{report.host}: " if report.host else "") + report.summary)
+    screen.paragraph((verdict, STYLES[report.status]), f"  {phrases.tally(report)}")
+    screen.paragraph((f"{report.host}: " if report.host else "") + report.summary)
     for note in report.notes:
-        page.paragraph((note, "dim"))
+        screen.paragraph((note, "dim"))
     if report.gpus:
-        _gpu_table(page, report)
+        _gpu_table(screen, report)
     else:
-        page.line()
-        page.paragraph("There is no GPU to audit here. Run `dl-audit demo` to see a report.")
+        screen.line()
+        screen.paragraph("There is no GPU to audit here. Run `dl-audit demo` to see a report.")
     if report.load:
-        _load_table(page, report)
-    for group in phrases.like_findings(report.results):
-        _findings(page, group, report, verbose)
+        _load_table(screen, report)
+    for group in phrases.similar_findings(report.results):
+        _findings(screen, group, report, verbose)
     if gaps := phrases.gaps(report):
-        page.line()
-        page.line(("Not checked", STYLES["unknown"]))
+        screen.line()
+        screen.line(("Not checked", STYLES["unknown"]))
         for message, checks in gaps.items():
-            page.paragraph((f"{checks}: ", "bold"), message, indent=2, hang=2)
+            screen.paragraph((f"{checks}: ", "bold"), message, indent=2, hang=2)
     if verbose:
-        page.line()
-        page.line(("Passed", STYLES["ok"]))
+        screen.line()
+        screen.line(("Passed", STYLES["ok"]))
         for result in report.results:
             if result.verdict == "pass":
-                page.paragraph(
+                screen.paragraph(
                     (result.check, "bold"), f" {result.subject}: {result.message}", indent=2, hang=2
                 )
 
 
-def _gpu_table(page: Page, report: Report) -> None:
+def _gpu_table(screen: Screen, report: Report) -> None:
     columns = {"pcie-width": "Link", "pcie-speed": "Link", "gpu-lost": "Link", "pcie-slot-limit": "Possible"}
     columns |= {
         "nic-placement": "NIC",
@@ -61,44 +61,44 @@ def _gpu_table(page: Page, report: Report) -> None:
         ]
         for row in report.gpus
     ]
-    page.line()
-    page.table(
+    screen.line()
+    screen.table(
         phrases.GPU_COLUMNS,
         rows,
         optional=("Slot", "Address") if all(r.index is not None for r in report.gpus) else ("Slot", "GPU"),
     )
     if legend := phrases.link_legend(report):
-        page.line((legend, "dim"))
+        screen.line((legend, "dim"))
 
 
-def _load_table(page: Page, report: Report) -> None:
-    page.line()
-    page.table(phrases.LOAD_COLUMNS, (phrases.load_cells(row, report) for row in report.load))
-    page.line((phrases.LOAD_LEGEND, "dim"))
+def _load_table(screen: Screen, report: Report) -> None:
+    screen.line()
+    screen.table(phrases.LOAD_COLUMNS, (phrases.load_cells(row, report) for row in report.load))
+    screen.line((phrases.LOAD_LEGEND, "dim"))
     remarks: dict[str, list[str]] = {}
     for row in report.load:
         if row.remark:
             remarks.setdefault(row.remark, []).append(phrases.name_of(row.address, report))
     for remark, gpus in remarks.items():
-        page.paragraph(f"{wording.listed(gpus)} {remark}.", hang=2)
+        screen.paragraph(f"{wording.listed(gpus)} {remark}.", hang=2)
 
 
-def _findings(page: Page, group: list[Result], report: Report, verbose: bool) -> None:
+def _findings(screen: Screen, group: list[Result], report: Report, verbose: bool) -> None:
     head = group[0]
     label = ("WAIVED", "bold") if head.waived else (head.severity.value.upper(), STYLES[head.severity.value])
-    page.line()
-    page.line(label, (f" {head.check}", "bold"), f" ({len(group)})" if len(group) > 1 else "")
+    screen.line()
+    screen.line(label, (f" {head.check}", "bold"), f" ({len(group)})" if len(group) > 1 else "")
     shown = group if verbose or len(group) <= _SHOWN_IN_FULL else group[:1]
     for result in shown:
-        page.paragraph(result.message, indent=2)
+        screen.paragraph(result.message, indent=2)
         for evidence in result.evidence if verbose else ():
-            page.paragraph(
+            screen.paragraph(
                 (f"{evidence.source}: {evidence.name} = {evidence.value}", "dim"), indent=4, hang=2
             )
     if rest := group[len(shown) :]:
         others = wording.listed((phrases.name_of(each.subject, report) for each in rest), limit=16)
-        page.paragraph(f"Also {others}; --verbose shows each.", indent=2)
+        screen.paragraph(f"Also {others}; --verbose shows each.", indent=2)
     for advice in dict.fromkeys(
         f"Waived: {r.waiver_reason}" if r.waived else f"Fix: {r.remedy}" for r in shown
     ):
-        page.paragraph((advice, "dim" if head.waived else "green"), indent=2, hang=2)
+        screen.paragraph((advice, "dim" if head.waived else "green"), indent=2, hang=2)

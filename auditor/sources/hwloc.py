@@ -10,7 +10,7 @@ from auditor.model.claims import ALL_KINDS, Claims
 from auditor.model.driver import Card
 from auditor.model.host import Host, Node, parse_mask
 from auditor.model.pci import Function, Port
-from auditor.sources import xml_tree
+from auditor.sources import xml_document
 
 T = TypeVar("T")
 START = re.compile(r"<topology[ >]")
@@ -33,7 +33,7 @@ def _cpus(element: Element) -> frozenset[int]:
 
 
 def parse(text: str) -> Claims:
-    root, cut_short = xml_tree.parse(text, "topology")
+    root, cut_short = xml_document.parse(text, "topology")
     claims = Claims("hwloc", host=_host(root, cut_short), cut_short=cut_short)
     nodes = claims.host.nodes.maybe if claims.host else None
     _walk(root, claims, nodes or {}, frozenset(), "")

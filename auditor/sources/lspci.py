@@ -14,8 +14,8 @@ from auditor.model import pci
 from auditor.model.claims import ALL_KINDS, Claims, merge
 from auditor.model.host import Host, Node
 from auditor.model.pci import Bars, Function, Role
+from auditor.model.pci_tree import MAX_FUNCTIONS
 from auditor.model.quirks import MANAGES_NVSWITCH
-from auditor.model.tree import MAX_FUNCTIONS
 from auditor.model.window import LinkState, Sample
 from auditor.sources import config_space, lspci_names
 

@@ -14,7 +14,7 @@ from auditor.model import pci
 from auditor.model.claims import Claims, merge_keyed
 from auditor.model.driver import Card, Driver, Fault, GpuHealth, GpuState, Remap
 from auditor.model.window import Checkup, Sample
-from auditor.sources import xml_tree
+from auditor.sources import xml_document
 
 T = TypeVar("T")
 Row = tuple[tuple[str, ...], str]
@@ -77,7 +77,7 @@ def parse_xml(text: str) -> Claims:
             elif child.tag not in ("supported_clocks", "mig_devices", "processes"):
                 yield from rows(child, (*path, child.tag.lower()))
 
-    root, cut_short = xml_tree.parse(text, "nvidia_smi_log")
+    root, cut_short = xml_document.parse(text, "nvidia_smi_log")
     gpus = [(pci.parse_address(gpu.get("id", "")), gpu) for gpu in root.findall("gpu")]
     tables = [Table(address, list(rows(gpu, ()))) for address, gpu in gpus if address]
     claims = _claims(Table("", [((child.tag,), child.text or "") for child in root]), tables)

@@ -8,8 +8,8 @@ from auditor.model.claims import ALL_KINDS, Claims, Kind, merge
 from auditor.model.host import parse_mask, parse_ranges
 from auditor.model.machine import Machine
 from auditor.model.pci import Bars, Function
+from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import MANAGES_NVSWITCH, Trait, has
-from auditor.model.tree import PciTree
 from auditor.model.window import ErrorCounts, LinkState
 from auditor.recording import Reader
 from auditor.sources import config_space, network
@@ -34,7 +34,7 @@ def survey(reader: Reader) -> Claims:
     for function in ends:
         _describe_endpoint(reader, function, lacks_nvswitch)
     for function in (*ends, *bridges.values()):
-        if slot := slots.get(function.card) or slots.get(function.bus):
+        if slot := slots.get(function.device_address) or slots.get(function.bus):
             function.slot = Fact(slot, "sysfs", f"{function.address} slot")
         functions[function.address] = _with_link(reader, function)
     # A bug report quotes a few files of a few devices, and never their class.

@@ -21,7 +21,7 @@ from tests.rig.server import Server, Symlink
 from tests.support import alarms, finding, results, verdicts
 
 
-def test_b1_an_idle_gpu_at_gen1_is_unknown_or_as_last_seen_awake(hgx):
+def test_an_idle_gpu_at_gen1_is_unknown_or_as_last_seen_awake(hgx):
     gpu = hgx.gpus[0].address
     was_busy = hgx.audit({1: None, 2: None, 3: hgx.idle, 4: None, 5: None})
     never_busy = hgx.audit()
@@ -34,11 +34,11 @@ def test_b1_an_idle_gpu_at_gen1_is_unknown_or_as_last_seen_awake(hgx):
     ] == ["pass", "unknown"]
 
 
-def test_b1_a_link_caught_while_it_wakes_is_no_fault(hgx):
+def test_a_link_caught_while_it_wakes_is_no_fault(hgx):
     assert alarms(hgx.idle().audit({1: None, 2: lambda: hgx.gpus[0].nvml.update(pstate=0)})) == set()
 
 
-def test_b2_a_native_x8_card_and_an_older_platform(workstation):
+def test_a_native_x8_card_and_an_older_platform(workstation):
     native, advertises_x16, on_gen3 = workstation.gpus[:3]
     native.max_width, on_gen3.parent.max_generation = 8, 3
     advertises_x16.id, advertises_x16.width = "10de:2d04", 8
@@ -46,7 +46,7 @@ def test_b2_a_native_x8_card_and_an_older_platform(workstation):
     assert alarms(report) == set() and finding(report, "pcie-slot-limit").subject == on_gen3.address
 
 
-def test_b3_an_arcs_inner_links_read_gen1_x1(workstation):
+def test_an_arcs_inner_links_read_gen1_x1(workstation):
     card = workstation.plug(0, switch("8086:4fa0", 4, port_id="8086:4fa4"), 4)
     card.plug(Device("8086:56a0", 0x0300, 1, 1, driver="i915"), 1, 1)
     report = workstation.number().audit()
@@ -56,7 +56,7 @@ def test_b3_an_arcs_inner_links_read_gen1_x1(workstation):
     )
 
 
-def test_b4_no_fan_a_resting_fan_and_a_fan_over_100(workstation):
+def test_no_fan_a_resting_fan_and_a_fan_over_100(workstation):
     passive, resting, fast, _ = workstation.gpus
     passive.nvml |= {"fans": 0, "fan0": 0, "celsius": 76}
     resting.nvml |= {"fan0": 0, "celsius": 35, "busy": 0}
@@ -66,7 +66,7 @@ def test_b4_no_fan_a_resting_fan_and_a_fan_over_100(workstation):
     assert alarms(report) == set() and [row.fan_percent for row in report.gpus] == [None, 0, 150, 55, None]
 
 
-def test_b5_margins_are_not_temperatures_and_symbols_can_be_missing(hgx):
+def test_margins_are_not_temperatures_and_symbols_can_be_missing(hgx):
     hgx.gpus[0].nvml |= {"margin": 56, "threshold1": -2, "threshold3": 0}
     hgx.gpus[1].nvml |= {"margin": -5, "field82": 66}
     assert alarms(hgx.audit()) == set()
@@ -74,7 +74,7 @@ def test_b5_margins_are_not_temperatures_and_symbols_can_be_missing(hgx):
     assert verdicts(hgx.audit(), "gpu-hot") == {"pass"}
 
 
-def test_b6_81_degrees_alone_warns_and_a_flag_at_75_still_counts(hgx):
+def test_81_degrees_alone_warns_and_a_flag_at_75_still_counts(hgx):
     for gpu in hgx.gpus:
         gpu.nvml["celsius"] = 75
     hgx.gpus[0].nvml["celsius"], hgx.gpus[1].nvml["reasons"] = 81, 0x20
@@ -84,7 +84,7 @@ def test_b6_81_degrees_alone_warns_and_a_flag_at_75_still_counts(hgx):
     }
 
 
-def test_b7_the_power_cap_and_a_bare_hardware_slowdown_are_no_findings(hgx):
+def test_the_power_cap_and_a_bare_hardware_slowdown_are_no_findings(hgx):
     hgx.gpus[0].nvml["reasons"] = 0x4 | 0x8 | 0x400
     report = hgx.audit()
     assert report.findings == [] and report.gpus[0].throttled == {
@@ -104,17 +104,17 @@ def grace(folder, name="NVIDIA GH200 480GB", **readings):
     return rig.number()
 
 
-def test_b8_a_c2c_gpu_reports_gen1_x1(tmp_path):
+def test_a_c2c_gpu_reports_gen1_x1(tmp_path):
     report = grace(tmp_path).audit()
     assert alarms(report) == set() and any("C2C" in note for note in report.notes)
 
 
-def test_b9_nodes_without_cpus_and_far_nics_on_grace(tmp_path):
+def test_nodes_without_cpus_and_far_nics_on_grace(tmp_path):
     report = grace(tmp_path).audit()
     assert verdicts(report, "numa-memory") == {"pass"} and not results(report, "nic-placement")
 
 
-def test_b10_no_numa_node_matters_only_with_several_sockets(workstation, hgx):
+def test_no_numa_node_matters_only_with_several_sockets(workstation, hgx):
     for device in (*workstation.devices, *hgx.devices):
         device.node = -1
     assert alarms(workstation.audit()) == set()
@@ -123,7 +123,7 @@ def test_b10_no_numa_node_matters_only_with_several_sockets(workstation, hgx):
     assert {row.numa_node for row in report.gpus} == {None}
 
 
-def test_b11_nps4_leaves_nodes_without_gpus(tmp_path):
+def test_nps4_leaves_nodes_without_gpus(tmp_path):
     rig = Server(tmp_path, "nps4", nodes_per_socket=4, cores=32)
     for node in (3, 3, 1, 1, 7, 7, 5, 5):
         rig.plug(node, a6000(), 4)
@@ -132,7 +132,7 @@ def test_b11_nps4_leaves_nodes_without_gpus(tmp_path):
     assert alarms(report) == set() and verdicts(report, "nic-placement") == {"pass"}
 
 
-def test_b12_a_baseboards_depth_is_info_and_virtual_levels_are_no_layer(hgx, workstation):
+def test_a_baseboards_depth_is_info_and_virtual_levels_are_no_layer(hgx, workstation):
     hgx.switches[0].plug(switch()).plug(switch()).plug(h100())
     assert finding(hgx.number().audit(), "pcie-switch-depth").severity.value == "info"
     level = workstation.plug(0, switch("1000:c010", 4, subsystem="1000:a096"), 4)
@@ -142,7 +142,7 @@ def test_b12_a_baseboards_depth_is_info_and_virtual_levels_are_no_layer(hgx, wor
     assert verdicts(workstation.number().audit(), "pcie-switch-depth") == {"pass"}
 
 
-def test_b13_connectx_bridges_and_management_functions(workstation):
+def test_connectx_bridges_and_management_functions(workstation):
     bridge = workstation.plug(0, switch("15b3:1979"))
     nic = bridge.plug(infiniband("mlx5_0"))
     bridge.plug(switch("15b3:1979")).plug(a6000())
@@ -154,25 +154,25 @@ def test_b13_connectx_bridges_and_management_functions(workstation):
     assert verdicts(done.report, "nic-port") == {"pass"}
 
 
-def test_b14_links_that_are_inactive_by_design(workstation):
+def test_links_that_are_inactive_by_design(workstation):
     for number, gpu in enumerate(workstation.gpus):
         gpu.nvml |= {f"nvlink{link}": int(number < 2 and link % 6 < 4) for link in range(18)}
     assert alarms(workstation.audit()) == set()
 
 
-def test_b15_no_fabric_manager_and_rightly(tmp_path):
+def test_no_fabric_manager_and_rightly(tmp_path):
     assert not results(grace(tmp_path / "alone").audit(), "nvlink-fabric")
     assert verdicts(grace(tmp_path / "rack", "NVIDIA GB200", fabric=3).audit(), "nvlink-fabric") == {"pass"}
 
 
-def test_b16_acs_that_is_meant(hgx):
+def test_acs_that_is_meant(hgx):
     hgx.gpus[0].parent.acs = 0x1D
     hgx.files["proc/cmdline"] = "pci=config_acs=xx111x1@0000:0a:01.0"
     found = finding(hgx.audit(), "pcie-acs")
     assert found.severity.value == "info" and "rdma_topo" in found.remedy and "setpci" not in found.remedy
 
 
-def test_b17_a_guest_with_a_flat_topology(guest):
+def test_a_guest_with_a_flat_topology(guest):
     guest.buses[0][1].append(nic := infiniband("mlx5_0"))
     nic.width = 0
     report = guest.number().audit()
@@ -180,7 +180,7 @@ def test_b17_a_guest_with_a_flat_topology(guest):
     assert verdicts(report, "nic-placement") == verdicts(report, "nvme-placement") == {"unknown"}
 
 
-def test_b18_wsl2(tmp_path):
+def test_wsl2(tmp_path):
     rig = Server(tmp_path, "wsl", sockets=1, cores=8, gibibytes=126)
     gpu = rig.plug(0, a6000(), 4)
     rig.buses[0][1].append(Device("1414:008e", 0x0302, max_width=0))
@@ -192,7 +192,7 @@ def test_b18_wsl2(tmp_path):
     assert [(row.name, row.celsius) for row in report.gpus] == [(None, 62)]
 
 
-def test_b19_mig_and_vgpu_leave_fields_unknown(hgx):
+def test_mig_and_vgpu_leave_fields_unknown(hgx):
     hgx.gpus[0].nvml |= {"mig": 1, "busy": None, "memory": "!4", "max_clock": None, "celsius": None}
     hgx.gpus[0].nvml |= {f"nvlink{link}": 0 for link in range(18)}
     report = hgx.audit()
@@ -205,7 +205,7 @@ def test_b19_mig_and_vgpu_leave_fields_unknown(hgx):
     assert verdicts(report, "pcie-speed") == {"pass"} and verdicts(report, "host-memory") == {"unknown"}
 
 
-def test_b20_things_that_are_not_missing_gpus_or_not_gpus(hgx):
+def test_things_that_are_not_missing_gpus_or_not_gpus(hgx):
     hgx.gpus[0].driver = "vfio-pci"
     hgx.plug(0, Device("1002:515e", 0x0300, 1, 1)), hgx.plug(0, Device("10de:22ba", 0x0403))
     report = hgx.number().audit()
@@ -216,7 +216,7 @@ def test_b20_things_that_are_not_missing_gpus_or_not_gpus(hgx):
     )
 
 
-def test_b21_virtual_functions_long_domains_and_one_bad_field(hgx):
+def test_virtual_functions_long_domains_and_one_bad_field(hgx):
     virtual = hgx.nics[0].parent.add(infiniband("mlx5_9", "1234"))
     hgx.number()
     virtual.files["physfn"] = Symlink(f"../{hgx.nics[0].address}")
@@ -231,13 +231,13 @@ def test_b21_virtual_functions_long_domains_and_one_bad_field(hgx):
     ]
 
 
-def test_b22_a_matrix_that_cannot_be_read_blanks_nothing_else(hgx):
+def test_a_matrix_that_cannot_be_read_blanks_nothing_else(hgx):
     hgx.commands["nvidia-smi"] = "echo 'GPU0 something new'"
     report = hgx.audit()
     assert {r.check for r in report.results if r.verdict != "pass"} == {"topo-mismatch"}
 
 
-def test_b24_a_sleeping_gpu_is_neither_lost_nor_woken(workstation):
+def test_a_sleeping_gpu_is_neither_lost_nor_woken(workstation):
     sleeper = workstation.gpus[1]
     sleeper.asleep = sleeper.fallen = True
     sleeper.nvml["*"] = "!crash"
@@ -252,7 +252,7 @@ def test_b24_a_sleeping_gpu_is_neither_lost_nor_woken(workstation):
     assert [key for key in keys if any(word in key for word in waking)] == []
 
 
-def test_b25_a_container_that_lost_its_devices(hgx):
+def test_a_container_that_lost_its_devices(hgx):
     hgx.driver["init"] = "!999"
     report = hgx.audit()
     assert alarms(report) == set() and verdicts(report, "gpu-driver") == verdicts(report, "gpu-lost") == {
@@ -260,7 +260,7 @@ def test_b25_a_container_that_lost_its_devices(hgx):
     }
 
 
-def test_b26_a_job_sees_only_its_own_gpus(hgx):
+def test_a_job_sees_only_its_own_gpus(hgx):
     for gpu in hgx.gpus[2:]:
         gpu.nvml = None
     hgx.files |= {"dev/nvidia0": "", "dev/nvidia1": ""}

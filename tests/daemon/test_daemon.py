@@ -165,7 +165,7 @@ def test_passes_expire_while_it_waits_for_a_hung_driver_and_sigterm_still_stops_
     assert daemon.process.returncode == 0 and not any(worker.is_running() for worker in workers)
 
 
-def test_b23_pause_lets_go_of_the_driver_even_across_a_restart(workstation, tmp_path):
+def test_pause_lets_go_of_the_driver_even_across_a_restart(workstation, tmp_path):
     with Daemon(tmp_path, workstation) as daemon:
         eventually(lambda: holds_the_driver(daemon))
         assert run("pause", 600, "--state-dir", daemon.state).returncode == 0
@@ -185,7 +185,7 @@ def test_b23_pause_lets_go_of_the_driver_even_across_a_restart(workstation, tmp_
         eventually(lambda: daemon.value("paused") == 0 and holds_the_driver(daemon))
 
 
-def test_b24_a_gpu_that_can_sleep_is_left_to(workstation, tmp_path):
+def test_a_gpu_that_can_sleep_is_left_to(workstation, tmp_path):
     for gpu in workstation.idle().gpus:
         gpu.files |= {"power/control": "auto", "power/runtime_suspended_time": 5000}
     with Daemon(tmp_path, workstation) as daemon:

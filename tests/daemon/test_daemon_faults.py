@@ -137,7 +137,7 @@ def test_kill_9_in_mid_write_leaves_whole_files_and_no_worker(rig, tmp_path):
             daemon.process.kill()
             daemon.process.wait()
         assert len(json.loads((daemon.state / "state.json").read_text())["gpus"]) == 2
-        assert json.loads((daemon.state / "report.json").read_text())["ticket"]
+        assert json.loads((daemon.state / "report.json").read_text())["full_report"]
         assert textfile.read_text().splitlines()[-1].startswith("dl_audit_build_info")
         eventually(lambda workers=workers: all(not w.is_running() or w.status() == "zombie" for w in workers))
     with Daemon(tmp_path, rig, "--textfile", textfile) as daemon:

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from auditor.audit.full_report import ticket
 from auditor.audit.pipeline import audit
-from auditor.audit.topology import ticket
 from auditor.dumps import files, importer
 from auditor.errors import InputError
 from auditor.render import line, metrics, page, terminal, text

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from selenium import webdriver
 
+from auditor.audit.full_report import ticket
 from auditor.audit.pipeline import audit
-from auditor.audit.topology import ticket
 from auditor.render import page
 from tests.rig import models
 from tests.support import fixture, need, run

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from auditor.audit.pipeline import audit
-from auditor.live.child import Patience
+from auditor.live.child import Deadline
 from auditor.live.probe import Probe
 from auditor.recording import Header, Recording
 from auditor.sources import assemble
@@ -312,7 +312,7 @@ class Server:
         self.write()
         with (
             patch.dict(os.environ, self.environment, clear=True),
-            closing(Probe(self.root, Patience(timeout))) as probe,
+            closing(Probe(self.root, Deadline(timeout))) as probe,
         ):
             reader = probe.reader()
             reader.frame.t = 0

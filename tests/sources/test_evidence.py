@@ -13,7 +13,7 @@ from auditor.dumps import importer
 from auditor.dumps.redact import redact
 from auditor.errors import InputError
 from auditor.facts import Gap
-from auditor.live.child import Patience
+from auditor.live.child import Deadline
 from auditor.live.files import Files
 from auditor.recording import Entry, Frame, Recording
 from tests.support import alarms, fixture
@@ -100,7 +100,7 @@ def test_a_file_that_hangs_is_given_up_on_and_the_rest_are_read(tmp_path, monkey
         Files, "_read", lambda self, op, path: ("wedged" in path and release.wait()) or read(self, op, path)
     )
     outcomes = files.guard(
-        lambda: [files.read("file", f"{name}/config") for name in ("wedged", "sound")], Patience(0.2)
+        lambda: [files.read("file", f"{name}/config") for name in ("wedged", "sound")], Deadline(0.2)
     )
     release.set()
     assert outcomes == [(None, Gap.TIMEOUT), ("sound", None)]

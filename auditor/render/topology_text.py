@@ -2,7 +2,7 @@
 
 from auditor.audit.topology import Branch, Topology
 from auditor.model import pci
-from auditor.render.terminal import STYLES, Page
+from auditor.render.terminal import STYLES, Screen
 
 _LINK_COLUMN = 40
 _LEGEND = (
@@ -12,15 +12,15 @@ _LEGEND = (
 )
 
 
-def write_tree(page: Page, topology: Topology) -> None:
+def write_tree(screen: Screen, topology: Topology) -> None:
     for place in topology.tree:
-        page.line((place.name, "bold"), f" ({place.model})" if place.model else "")
-        _children(page, place, "")
+        screen.line((place.name, "bold"), f" ({place.model})" if place.model else "")
+        _children(screen, place, "")
     if not topology.names:
-        page.line("No GPU, data NIC or NVMe drive was found.")
+        screen.line("No GPU, data NIC or NVMe drive was found.")
 
 
-def _children(page: Page, parent: Branch, prefix: str) -> None:
+def _children(screen: Screen, parent: Branch, prefix: str) -> None:
     for branch in parent.children:
         last = branch is parent.children[-1]
         lead = prefix + ("└─ " if last else "├─ ")
@@ -30,16 +30,16 @@ def _children(page: Page, parent: Branch, prefix: str) -> None:
         padding = " " * max(_LINK_COLUMN - len(lead + branch.name + place), 1)
         style = STYLES["critical"] if branch.faults else ""
         mark = f"  << {', '.join(branch.faults)}" if branch.faults else ""
-        page.line(
+        screen.line(
             lead,
             (branch.name, "bold" if branch.kind == "gpu" else ""),
             place + padding,
             (branch.link + mark, style),
         )
-        _children(page, branch, prefix + ("   " if last else "│  "))
+        _children(screen, branch, prefix + ("   " if last else "│  "))
 
 
-def write_matrix(page: Page, topology: Topology) -> None:
+def write_matrix(screen: Screen, topology: Topology) -> None:
     """GPUs run across, so that it fits however many NICs and drives there are."""
     classes = {
         pair: path.path_class or "?"
@@ -52,12 +52,12 @@ def write_matrix(page: Page, topology: Topology) -> None:
     }
     gpus = [subject for subject, name in names.items() if name.startswith("GPU")]
     if not gpus:
-        page.line("No GPU was found.")
+        screen.line("No GPU was found.")
         return
     rows = (
         [name, *("X" if gpu == subject else classes[gpu, subject] for gpu in gpus)]
         for subject, name in names.items()
     )
-    page.table(["", *(names[gpu].removeprefix("GPU ") for gpu in gpus)], rows)
-    page.line()
-    page.paragraph((_LEGEND, "dim"))
+    screen.table(["", *(names[gpu].removeprefix("GPU ") for gpu in gpus)], rows)
+    screen.line()
+    screen.paragraph((_LEGEND, "dim"))

@@ -17,7 +17,7 @@ FILE_NAME = "state.json"
 log = logging.getLogger(__name__)
 
 
-class Memory(Struct):
+class State(Struct):
     format: int
     boot_id: str | None = None
     gpus: list[Identity] = []
@@ -61,17 +61,17 @@ def _as_device(gpu: Identity) -> Device:
     return Device(Kind.GPU, id="gpu", address=gpu.address, slot=gpu.slot, serial=gpu.uuid)
 
 
-def load(folder: Path | None) -> Memory:
+def load(folder: Path | None) -> State:
     if folder is None:
-        return Memory(FORMAT)
+        return State(FORMAT)
     path = folder / FILE_NAME
     try:
-        memory = msgspec.json.decode(path.read_bytes(), type=Memory)
-        if memory.format > FORMAT:
-            raise ValueError(f"it has format {memory.format}, from a later release")
-        if not all(pci.valid_generation(link.generation) for link in memory.loaded_links.values()):
+        state = msgspec.json.decode(path.read_bytes(), type=State)
+        if state.format > FORMAT:
+            raise ValueError(f"it has format {state.format}, from a later release")
+        if not all(pci.valid_generation(link.generation) for link in state.loaded_links.values()):
             raise ValueError("it holds a link generation that does not exist")
-        return memory
+        return state
     except (FileNotFoundError, NotADirectoryError):
         pass
     except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -81,4 +81,4 @@ def load(folder: Path | None) -> Memory:
             log.warning("%s is damaged (%s); it is set aside as %s", path, error, aside.name)
         except OSError:
             log.warning("%s is damaged (%s), and cannot be set aside; it is ignored", path, error)
-    return Memory(FORMAT)
+    return State(FORMAT)

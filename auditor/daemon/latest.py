@@ -1,0 +1,62 @@
+"""The latest report, ready to serve. The sampler publishes; any thread reads."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from auditor.audit.report import SCHEMA, Report
+from auditor.daemon import expiry
+from auditor.render.metrics import Exposition, Liveness
+
+FIRST_REPORT_SECONDS = 5.0
+
+
+class _Published(NamedTuple):
+    report: Report
+    liveness: Liveness
+    metrics: bytes
+    at: float
+
+
+class LatestReport:
+    def __init__(self, interval: float) -> None:
+        self.stale_after = expiry.stale_after(interval)
+        self._exposition = Exposition()
+        self._published = _Published(Report(SCHEMA, "unknown", [], []), Liveness({}), b"", -self.stale_after)
+        self._first_published = threading.Event()
+        self._expired: tuple[_Published, bool, bytes] | None = None
+        self.heartbeat = self._started = time.monotonic()
+
+    def publish(self, report: Report, paused: bool) -> bytes:
+        now = time.time()
+        successes = self._published.liveness.last_success | {
+            source: now for source, up in report.sources.items() if up
+        }
+        liveness = Liveness(successes, paused)
+        self._published = _Published(
+            report, liveness, self._exposition.render(report, liveness), time.monotonic()
+        )
+        self._first_published.set()
+        return self._published.metrics
+
+    @property
+    def sampler_alive(self) -> bool:
+        return time.monotonic() - self.heartbeat < self.stale_after
+
+    def metrics(self) -> bytes:
+        if not self._first_published.is_set():
+            self._first_published.wait(max(self._started + FIRST_REPORT_SECONDS - time.monotonic(), 0))
+        published = self._published
+        return (
+            published.metrics
+            if time.monotonic() - published.at < self.stale_after
+            else self.expired(self.sampler_alive)
+        )
+
+    def expired(self, keep_findings: bool) -> bytes:
+        published, known = self._published, self._expired
+        if known is None or known[0] is not published or known[1] != keep_findings:
+            report = expiry.expired(published.report, keep_findings=keep_findings)
+            metrics = Exposition().render(report, published.liveness._replace(stale=True))
+            self._expired = known = published, keep_findings, metrics
+        return known[2]
