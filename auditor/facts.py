@@ -93,3 +93,15 @@ def attempt(compute: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | N
         return compute(*args, **kwargs)
     except Missing:
         return None
+
+
+def require(*facts: Fact[Any]) -> None:
+    """Go no further unless all of these are known."""
+    for fact in facts:
+        if fact.maybe is None:
+            raise Missing(fact)
+
+
+def reaches(reading: Fact[int], limit: Fact[int]) -> bool:
+    """Whether a reading is known to be at its limit, or past it."""
+    return reading.maybe is not None and limit.maybe is not None and reading.maybe >= limit.maybe

@@ -33,6 +33,11 @@ class Header(Struct):
     description: str = ""
     redacted: bool = False
     notes: list[str] = []
+    cut_short: bool = False  # Whether one of its inputs was.
+
+    def note_cut_short(self, name: str) -> None:
+        self.cut_short = True
+        self.notes.append(wording.cut_short(name))
 
 
 class Entry(Struct, omit_defaults=True):
@@ -168,7 +173,7 @@ def decode(text: str, name: str) -> Recording:
             raise InputError(f"{name} is over the limit of {MAX_SAMPLES} samples")
     if len(recording.samples) > 1:
         recording.samples.pop()  # A part of a sample would hide the whole one before it.
-    recording.header.notes.append(wording.cut_short(name))
+    recording.header.note_cut_short(name)
     return recording
 
 

@@ -29,7 +29,7 @@ def size(byte_count: float) -> str:
 
 
 def link(generation: int | None, width: int | None) -> str:
-    return " ".join(filter(None, [generation and f"Gen{generation}", width and f"x{width}"]))  # type: ignore[list-item]
+    return " ".join(f"{prefix}{number}" for prefix, number in (("Gen", generation), ("x", width)) if number)
 
 
 def capitalised(text: str) -> str:

@@ -29,71 +29,365 @@ groups:
               )
           )
 
+      # Begin: written by scripts/make_alerts.py, from what each check declares that it explains.
       # GPUs whose heat is explained by something that pages already.
       - record: dl_audit:gpu_heat_explained
         expr: |
           group without (check, subject) (
-              dl_audit_finding_gpu{check=~"fan-stalled|chassis-fan|gpu-lost"}
-            and on (job, instance, check, subject)
-              dl_audit_finding{severity="critical"}
+            (dl_audit_finding_gpu{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-lost", severity=~"critical"})
           )
 
-      # Findings that only follow from another fault, which has an alert.
+      # Findings that another finding's alert stands for.
       - record: dl_audit:symptom
         expr: |
           group by (job, instance, check, subject) (
-              # Of a lost GPU, on that GPU or its path.
-              (
-                  dl_audit_finding_gpu{check=~"gpu-xid|gpu-bar|gpu-driver|pcie-.*"}
-                and on (job, instance, address)
-                  dl_audit_finding_gpu{check="gpu-lost"}
-              )
-            or
-              (
-                  dl_audit_finding{check=~"gpu-xid|pcie-.*|baseline-drift"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-lost"}
-              )
-            or
-              # Of a lost GPU, elsewhere: its peers lose NVLinks, and the baseline's count is short.
-              (
-                  (
-                      dl_audit_finding{check=~"nvlink|nvlink-fabric"}
-                    or
-                      dl_audit_finding{check="baseline-drift", subject="machine"}
-                  )
-                and on (job, instance)
-                  dl_audit_finding{check="gpu-lost"}
-              )
-            or
-              # Of throttling, or of a dead fan.
-              (
-                  dl_audit_finding_gpu{check=~"gpu-hot|fan-curve|airflow|thermal-outlier"}
-                and on (job, instance, address)
-                  (dl_audit:gpu_throttling or dl_audit:gpu_heat_explained)
-              )
-            or
-              # Of a link that has lost lanes.
-              (
-                  dl_audit_finding{check=~"pcie-speed|pcie-errors"}
-                and on (job, instance, subject, severity)
-                  dl_audit_finding{check="pcie-width"}
-              )
-            or
-              # An uncorrectable memory error is logged as an Xid too.
-              (
-                  dl_audit_finding{check="gpu-xid"}
-                and on (job, instance, subject, severity)
-                  dl_audit_finding{check="gpu-memory-errors"}
-              )
-            or
-              # The power brake's page sends its reader to the supplies.
+              # The page for power-brake speaks for its cause.
               (
                   dl_audit_finding{check="psu"}
-                and on (job, instance, severity)
-                  dl_audit_finding{check="power-brake", severity="critical"}
+                and on (job, instance)
+                  dl_audit_finding{check="power-brake", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="psu", severity=~"warning"}
+                and on (job, instance)
+                  dl_audit_finding{check="power-brake", severity=~"warning"}
+              )
+            or
+              # The page for gpu-lost speaks for its cause.
+              (
+                  dl_audit_finding{check="gpu-bar"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="gpu-bar", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
+              )
+            or
+              # Of gpu-lost.
+              (
+                  dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-slot-limit|pcie-speed|pcie-width"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-slot-limit|pcie-speed|pcie-width", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
+              )
+            or
+              (
+                  dl_audit_finding{check="baseline-drift", subject="machine"}
+                and on (job, instance)
+                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="baseline-drift", severity=~"warning", subject="machine"}
+                and on (job, instance)
+                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
+              )
+            or
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check="pcie-errors"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check="pcie-errors"})
+              )
+            or
+              (
+                  dl_audit_finding{check="pcie-errors", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="pcie-errors"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="pcie-errors"})
+                  )
+              )
+            or
+              (
+                  dl_audit_finding{check=~"nvlink|nvlink-fabric"}
+                and on (job, instance)
+                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check=~"nvlink|nvlink-fabric", severity=~"warning"}
+                and on (job, instance)
+                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
+              )
+            or
+              # Of pcie-width.
+              (
+                  dl_audit_finding{check=~"pcie-errors|pcie-speed"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="pcie-width", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check=~"pcie-errors|pcie-speed", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="pcie-width", severity=~"warning"}
+              )
+            or
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+                  )
+              )
+            or
+              # Of pcie-speed.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+                  )
+              )
+            or
+              # Of pcie-slot-limit.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check="nic-port"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check="nic-port"})
+              )
+            or
+              (
+                  dl_audit_finding{check="nic-port", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="nic-port"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="nic-port"})
+                  )
+              )
+            or
+              # Of gpu-hot.
+              (
+                  dl_audit_finding{check="thermal-outlier"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-hot", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="thermal-outlier", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-hot", severity=~"warning"}
+              )
+            or
+              # Of thermal-throttle.
+              (
+                  dl_audit_finding{check=~"gpu-hot|thermal-outlier"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="thermal-throttle", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check=~"gpu-hot|thermal-outlier", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="thermal-throttle", severity=~"warning"}
+              )
+            or
+              # Of fan-stalled.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+                  )
+              )
+            or
+              # Of fan-curve.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
+                  )
+              )
+            or
+              # Of airflow.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+                  )
+              )
+            or
+              # Of chassis-fan.
+              (
+                  count by (job, instance, check, subject) (
+                      dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"}
+                    and on (job, instance, address)
+                      (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"critical"})
+                  )
+                ==
+                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"})
+              )
+            or
+              (
+                  dl_audit_finding{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                and on (job, instance, check, subject)
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"warning"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"})
+                  )
+              )
+            or
+              # Of gpu-xid.
+              (
+                  dl_audit_finding{check="gpu-driver"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-xid", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="gpu-driver", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-xid", severity=~"warning"}
+              )
+            or
+              # Of gpu-memory-errors.
+              (
+                  dl_audit_finding{check="gpu-xid"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-memory-errors", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="gpu-xid", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="gpu-memory-errors", severity=~"warning"}
+              )
+            or
+              # Of memory-channels.
+              (
+                  dl_audit_finding{check="numa-memory"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="memory-channels", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="numa-memory", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="memory-channels", severity=~"warning"}
+              )
+            or
+              # The page for throttling speaks for its lesser causes and for its symptoms, through a flicker too.
+              (
+                  dl_audit_finding_gpu{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-hot|thermal-outlier"}
+                and on (job, instance, address)
+                  (dl_audit:gpu_throttling unless on (job, instance, address) dl_audit:gpu_heat_explained)
               )
           )
+      # End of what scripts/make_alerts.py writes.
 
       - alert: DlAuditGpuThrottling
         expr: |
@@ -224,7 +518,7 @@ groups:
             {{- else if eq $labels.check "power-limit" }}
             {{- range printf "dl_audit_gpu_power_limit_watts{%s}" $part | query }} It is limited to {{ .Value }} W.{{ end }}
             {{- end }}
-          # scripts/make_dashboards.py writes the remedies, from the checks' own.
+          # scripts/make_alerts.py writes the remedies, from the checks' own.
           description: >-
             {{ if eq $labels.check "airflow" }}Clear dust and obstructions, fit blanking plates, and check the inlet temperature.
             {{- else if eq $labels.check "baseline-drift" }}Restore the part or the BIOS setting, or write the baseline again.

@@ -1,10 +1,9 @@
-"""Writes the Grafana dashboards, and the checks' remedies in the alert rules.
+"""Writes the Grafana dashboards.
 
 Run it from the checkout: python -m scripts.make_dashboards
 """
 
 import json
-import re
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import common as options
@@ -14,8 +13,6 @@ from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from auditor import wording
-from auditor.checks import CHECKS
 from auditor.checks.thresholds import Thresholds
 from auditor.model.machine import PATH_CLASSES
 from auditor.render.metrics import STATUS_CODES
@@ -368,23 +365,9 @@ def node():
     return board(NODE_UID, "dl-audit: node", panels, many_nodes=False)
 
 
-def with_remedies(rules):
-    """Labels hold no prose, so the finding alerts look the remedy up by the check's name."""
-    indent = " " * 12
-    branches = f"\n{indent}{{{{- else ".join(
-        f'if eq $labels.check "{name}" }}}}{wording.capitalised(check.manual["Remedy"])}'
-        for name, check in sorted(CHECKS.items())
-    )
-    lookup = re.compile(rf"^{indent}{{{{ if eq \$labels\.check .*?(?=\n{indent}{{{{- end }}}})", re.M | re.S)
-    written, found = lookup.subn(lambda _: f"{indent}{{{{ {branches}", rules)
-    if found != 1:
-        raise ValueError(f"alerts.yml should have one list of remedies, and has {found}")
-    return written
-
-
 def generated():
     """Each file's name, and what it should hold."""
-    files = {"alerts.yml": with_remedies((FOLDER / "alerts.yml").read_text(encoding="utf-8"))}
+    files = {}
     for name, build in (("fleet.json", fleet), ("node.json", node)):
         plain = json.loads(JSONEncoder().encode(build()))
         # The SDK adds defaults that Grafana's schema rejects.

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.rig import models
+from tests.support import CORPUS
 
 settings.register_profile(
     "seeded",
@@ -12,6 +15,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    if os.environ.get("DL_AUDIT_CORPUS") and not CORPUS.is_dir():
+        raise pytest.UsageError(f"DL_AUDIT_CORPUS names {CORPUS}, which is no folder")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A clean clone has no corpus, so this cannot fail the run. It must not go unnoticed either."""
+    if not CORPUS.is_dir():
+        terminalreporter.section("NOT TESTED ON REAL DUMPS", red=True, bold=True)
+        terminalreporter.line(f"There is no corpus in {CORPUS}. Name one with DL_AUDIT_CORPUS.")
 
 
 @pytest.fixture

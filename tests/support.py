@@ -14,12 +14,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
-CORPUS = ROOT.parent / "shared/corpus"
+CORPUS = Path(os.environ.get("DL_AUDIT_CORPUS") or ROOT.parent / "shared/corpus")
 SAMPLES = ROOT / "tests/samples"
 DL_AUDIT = str(Path(sys.executable).with_name("dl-audit"))
-needs_corpus = pytest.mark.skipif(
-    not CORPUS.is_dir(), reason="the corpus of real dumps is not beside the checkout"
-)
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus of real dumps in {CORPUS}")
 
 
 def lacking(what):

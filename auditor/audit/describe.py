@@ -4,14 +4,15 @@ from collections import Counter
 
 from auditor import wording
 from auditor.audit.report import GpuRow, LinkRow, LoadRow, Neighbour
-from auditor.checks import bandwidth, errors, fabric
 from auditor.checks.base import Case
 from auditor.facts import attempt
-from auditor.model import linkstate, pci
+from auditor.model import linkstate, pci, traffic
 from auditor.model.claims import Kind
-from auditor.model.driver import THROTTLE_REASONS, Copy
+from auditor.model.driver import THROTTLE_GROUPS, Fault, LoadResult
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
+from auditor.model.quirks import Trait, has
+from auditor.model.roster import roster
 
 
 def link_rows(case: Case) -> dict[str, LinkRow]:
@@ -19,42 +20,59 @@ def link_rows(case: Case) -> dict[str, LinkRow]:
 
 
 def _link_row(link: Link, case: Case) -> LinkRow:
-    now = linkstate.running(link, case.window)
+    now, checkup = case.window.links[link.subject], case.window.checkup
     width, generation = now.width.maybe, now.generation.maybe
+    speed = (
+        round(pci.bandwidth(generation, width), 1) if generation and width else link.device.bandwidth.maybe
+    )
     return LinkRow(
-        link.subject,
-        width,
-        generation,
-        linkstate.expected_width(link, now).maybe,
-        linkstate.expected_generation(link, now).maybe,
-        linkstate.working_generation(link, now, case.window).maybe != generation,
-        round(pci.bandwidth(generation, width), 1) if generation and width else link.device.bandwidth.maybe,
-        *errors.error_totals(link, case),
+        address=link.subject,
+        width=width,
+        generation=generation,
+        expected_width=linkstate.expected_width(link, now).maybe,
+        expected_generation=linkstate.expected_generation(link, now).maybe,
+        idle=linkstate.working_generation(link, now, case.window).maybe != generation,
+        gigabytes_per_second=speed,
+        correctable_errors=traffic.error_counter(link, case.machine, "correctable")(checkup),
+        uncorrectable_errors=traffic.error_counter(link, case.machine, "uncorrectable")(checkup),
     )
 
 
 def _nearest(machine: Machine, gpu: Part, kind: Kind) -> Neighbour | None:
-    found = attempt(machine.neighbours, gpu, kind)
-    return Neighbour(found[0].part.label, found[0].part.address, found[0].path) if found else None
+    if not (found := attempt(machine.neighbours, gpu, kind)):
+        return None
+    part = found[0].part
+    return Neighbour(part.label, part.address, found[0].path, short_name=part.name or pci.short(part.subject))
 
 
-def gpu_rows(case: Case, link_rows: dict[str, LinkRow]) -> list[GpuRow]:
-    rows = [_gpu_row(gpu, case, link_rows) for gpu in case.machine.gpus]
-    rows += [GpuRow(g.address, g.index, g.name, g.numa_node, g.uuid, g.slot) for g in case.machine.vanished]
-    return rows
+def gpu_rows(case: Case, link_rows: dict[str, LinkRow], lost: set[str]) -> list[GpuRow]:
+    present = [_gpu_row(gpu, case, link_rows, gpu.subject in lost) for gpu in case.machine.gpus]
+    return present + [
+        GpuRow(
+            gpu.address,
+            gpu.index,
+            gpu.name,
+            gpu.numa_node,
+            uuid=gpu.uuid,
+            slot=gpu.slot,
+            lost=gpu.address in lost,
+        )
+        for gpu in roster(case.machine).vanished
+    ]
 
 
-def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
+def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow], lost: bool) -> GpuRow:
     machine, card = case.machine, gpu.card
     state, health = case.window.latest(gpu.subject), case.window.health(gpu.subject)
     hop, reasons = linkstate.bottleneck(gpu, case.window), state.reasons.maybe
     return GpuRow(
-        gpu.address,
-        card.index.maybe,
-        gpu.model.maybe,
-        machine.known_node(gpu),
-        card.uuid.maybe,
-        gpu.slot,
+        address=gpu.address,
+        index=card.index.maybe,
+        name=gpu.model.maybe,
+        numa_node=machine.known_node(gpu),
+        uuid=card.uuid.maybe,
+        slot=gpu.slot,
+        lost=lost,
         coherent=gpu.coherent,
         persistence_mode=card.persistent.maybe,
         link=link_rows[gpu.links[0].subject] if gpu.links else None,
@@ -75,7 +93,7 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow]) -> GpuRow:
         fan_rpm=state.measured_rpm.maybe if gpu.may_have_fans else None,
         throttled=None
         if reasons is None
-        else {name: bool(reasons & bits) for name, bits in THROTTLE_REASONS.items()},
+        else {name: bool(reasons & group) for name, group in THROTTLE_GROUPS.items()},
         throttled_seconds=health.throttled_seconds.maybe or None,
         replays=health.replays.maybe,
         corrected_memory_errors=health.corrected_errors.maybe,
@@ -88,7 +106,7 @@ def port_gigabits(case: Case) -> dict[str, dict[str, float]]:
     return {
         nic.subject: {
             f"{port.name}:{port.number}": port.gigabits or 0
-            for port in fabric.ports_of(nic, case)
+            for port in traffic.ports_of(nic, case.window)
             if port.gigabits or not port.up
         }
         for nic in case.machine.nics
@@ -102,30 +120,50 @@ def xids(case: Case) -> dict[str, list[int]]:
     return {address: sorted(found) for address, found in codes.items()}
 
 
-def load_rows(case: Case) -> list[LoadRow]:
-    together = bandwidth.copying_together(case)
+def fans_rpm(case: Case) -> dict[str, float]:
+    return {
+        sensor.name: sensor.rpm
+        for sensor in case.window.checkup.sensors.maybe or ()
+        if sensor.rpm is not None
+    }
 
-    def figures(
-        gpu: Part, copy: Copy | None, sharing: list[Part]
-    ) -> tuple[float | None, float | None, float | None]:
-        expected = bandwidth.predicted(gpu, case, sharing)
-        return copy.to_gpu if copy else None, copy.from_gpu if copy else None, expected and round(expected, 1)
 
-    return [
-        LoadRow(
-            gpu.subject,
-            *figures(gpu, load.alone, []),
-            *figures(gpu, load.together, together),
-            load.heated_seconds,
-            f"skipped: {load.skipped}"
-            if load.skipped
-            else f"stopped: {load.stopped}"
-            if load.stopped
-            else None,
-        )
+def sources(case: Case) -> dict[str, bool]:
+    """A driver can fail, or be let go of, after the survey that found it up."""
+    window = case.window
+    down = {
+        gpu.vendor.source
         for gpu in case.machine.gpus
-        if (load := case.window.loads.get(gpu.subject))
-    ]
+        if window.paused or window.latest(gpu.subject).fault.maybe in (Fault.HUNG, Fault.CRASHED)
+    }
+    return {source: up and source not in down for source, up in case.machine.sources.items()}
+
+
+def load_rows(case: Case) -> list[LoadRow]:
+    loads = {
+        gpu: case.window.loads[gpu.subject] for gpu in case.machine.gpus if gpu.subject in case.window.loads
+    }
+    together = [gpu for gpu, load in loads.items() if load.together]
+    return [_load_row(gpu, load, together, case) for gpu, load in loads.items()]
+
+
+def _load_row(gpu: Part, load: LoadResult, together: list[Part], case: Case) -> LoadRow:
+    def predicted(copying: list[Part]) -> float | None:
+        speed = traffic.predicted_bandwidth(gpu, case.window, copying)
+        return None if speed is None else round(speed, 1)
+
+    remarks = {"skipped": load.skipped, "stopped": load.stopped}
+    return LoadRow(
+        address=gpu.subject,
+        to_gpu=load.alone.to_gpu if load.alone else None,
+        from_gpu=load.alone.from_gpu if load.alone else None,
+        predicted=predicted([]),
+        to_gpu_together=load.together.to_gpu if load.together else None,
+        from_gpu_together=load.together.from_gpu if load.together else None,
+        predicted_together=predicted(together),
+        heated_seconds=load.heated_seconds,
+        remark=next((f"{what}: {why}" for what, why in remarks.items() if why), None),
+    )
 
 
 def summary(machine: Machine) -> str:
@@ -152,7 +190,7 @@ def notes(machine: Machine) -> list[str]:
     """Circumstances that change what can be judged."""
     found = list(machine.notes)
     functions = machine.tree.functions.values()
-    if any(f.vendor.maybe == 0x1414 and f.class_code.maybe == pci.CONTROLLER_3D for f in functions):
+    if any(has(function, Trait.WSL) for function in functions):
         found.append("This is WSL2, which shows nothing of the host's topology.")
     elif machine.is_guest:
         found.append("This is a virtual machine: bridges' links are unknown, and placement is only advice.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from auditor import storage
 from auditor.checks import CHECKS
@@ -53,12 +54,13 @@ class Policy(Struct, forbid_unknown_fields=True):
     severities: dict[str, Severity] = {}
     waivers: list[Waiver] = []
 
-    def apply(self, result: Result, machine: Machine, today: datetime.date) -> None:
-        result.severity = self.severities.get(result.check, result.severity)
-        if result.verdict == "fail":
-            for waiver in self.waivers:
-                if waiver.covers(result, machine, today):
-                    result.waived, result.waiver_reason = True, waiver.reason
+    def applied_to(self, result: Result, machine: Machine, today: datetime.date) -> Result:
+        if result.check in self.severities:
+            result = replace(result, severity=self.severities[result.check])
+        for waiver in reversed(self.waivers) if result.verdict == "fail" else ():
+            if waiver.covers(result, machine, today):
+                return replace(result, waived=True, waiver_reason=waiver.reason)
+        return result
 
 
 def load(path: Path | None) -> Policy:

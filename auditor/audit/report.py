@@ -11,7 +11,7 @@ SCHEMA = 1
 Status = Literal["ok", "warning", "critical", "unknown"]
 
 
-class LinkRow(Struct):
+class LinkRow(Struct, frozen=True):
     """A link as it runs, and as both of its ends allow."""
 
     address: str
@@ -25,13 +25,14 @@ class LinkRow(Struct):
     uncorrectable_errors: int | None = None
 
 
-class Neighbour(Struct):
+class Neighbour(Struct, frozen=True):
     name: str
     address: str | None
     path: str
+    short_name: str = ""  # Its name, or else its address: `mlx5_0`, `1d:00.0`.
 
 
-class GpuRow(Struct):
+class GpuRow(Struct, frozen=True):
     address: str | None
     index: int | None
     name: str | None
@@ -66,7 +67,7 @@ class GpuRow(Struct):
     active_nvlinks: int | None = None
 
 
-class LoadRow(Struct):
+class LoadRow(Struct, frozen=True):
     """What `--load` measured on one GPU, in GB/s, beside what its path should carry."""
 
     address: str
@@ -80,7 +81,7 @@ class LoadRow(Struct):
     remark: str | None
 
 
-class Report(Struct):
+class Report(Struct, frozen=True, kw_only=True):
     schema: int
     status: Status
     gpus: list[GpuRow]

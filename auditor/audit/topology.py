@@ -1,6 +1,7 @@
 """The machine as a drawing: its branches, and the paths between its parts."""
 
 from itertools import combinations, product
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -25,6 +26,7 @@ class Branch(Struct):
     link: str = ""
     faults: list[str] = []  # The checks that its link fails.
     children: "list[Branch]" = []
+    link_known: bool = True
 
 
 class Path(Struct):
@@ -38,6 +40,7 @@ class Topology(Struct):
     tree: list[Branch]
     names: dict[str, str]
     paths: list[Path]
+    gpus: list[str] = []  # Which of the names are GPUs.
 
 
 def topology(machine: Machine, report: Report) -> Topology:
@@ -47,8 +50,32 @@ def topology(machine: Machine, report: Report) -> Topology:
         for a, b in (*combinations(machine.gpus, 2), *product(machine.gpus, others))
     ]
     return Topology(
-        1, _branches(machine, report), {part.subject: part.label for part in (*machine.gpus, *others)}, paths
+        schema=1,
+        tree=_branches(machine, report),
+        names={part.subject: part.label for part in (*machine.gpus, *others)},
+        paths=paths,
+        gpus=[gpu.subject for gpu in machine.gpus],
     )
+
+
+class _Place(NamedTuple):
+    """What a part hangs from. Sockets sort first, then nodes of no known socket, then the rest."""
+
+    rank: int
+    number: int
+    name: str
+
+
+def _place(socket: int | None, node: int | None) -> _Place:
+    if socket is not None:
+        return _Place(0, socket, f"Socket {socket}")
+    return _Place(2, 0, "Location unknown") if node is None else _Place(1, node, f"NUMA node {node}")
+
+
+def _socket(socket: int, machine: Machine) -> Branch:
+    nodes = [str(node) for node in machine.cpu_nodes if attempt(machine.socket_of_node, node) == socket]
+    caption = f"NUMA {'node' if len(nodes) == 1 else 'nodes'} {', '.join(nodes)}" if nodes else None
+    return Branch("socket", _place(socket, None).name, model=caption)
 
 
 def _branches(machine: Machine, report: Report) -> list[Branch]:
@@ -57,48 +84,34 @@ def _branches(machine: Machine, report: Report) -> list[Branch]:
     for finding in report.findings:
         if finding.check in _HOP_CHECKS and finding.severity.rank:
             faults.setdefault(finding.subject, []).append(finding.check)
-    places = {
-        (socket, -1): Branch("socket", f"Socket {socket}") for socket in machine.host.sockets.maybe or ()
-    }
-    branches: dict[str, Branch] = {}
-    for part in sorted(
-        (*machine.parts, *([] if machine.nics else machine.matrix_nics)),
-        key=lambda p: pci.address_order(p.subject),
-    ):
-        socket, node = machine.known_socket(part), machine.known_node(part)
-        key = (socket, -1) if socket is not None else (1 << 20, 1 << 20 if node is None else node)
-        above = places.setdefault(
-            key, Branch("socket", "Location unknown" if node is None else f"NUMA node {node}")
-        )
+    places = {_place(socket, None): _socket(socket, machine) for socket in machine.host.sockets.maybe or ()}
+    hops: dict[str, Branch] = {}
+    parts = [*machine.parts, *([] if machine.nics else machine.matrix_nics)]
+    for part in sorted(parts, key=lambda part: pci.address_order(part.subject)):
+        place = _place(machine.known_socket(part), machine.known_node(part))
+        above = places.setdefault(place, Branch("socket", place.name))
         for link in reversed(part.links):
-            if link.subject not in branches:
-                branches[link.subject] = branch = _leaf(link.owner) if link.owner else _switch(link)
-                branch.port, branch.link = (
-                    link.port.address if link.port else None,
-                    _link_text(rows[link.subject]),
-                )
-                branch.faults = [
-                    *faults.get(link.subject, []),
-                    *(faults.get(branch.address or "", []) if branch.address != link.subject else []),
-                ]
-                above.children.append(branch)
-            above = branches[link.subject]
+            if link.subject not in hops:
+                hops[link.subject] = _hop(link, rows[link.subject], faults)
+                above.children.append(hops[link.subject])
+            above = hops[link.subject]
         if not part.links or part.links[0].owner is not part:
             above.children.append(leaf := _leaf(part))
             leaf.link, leaf.faults = "NVLink/C2C" if part.coherent else "", faults.get(part.subject, [])
-    for (socket, _), branch in places.items():
-        nodes = [n for n in machine.cpu_nodes if attempt(machine.socket_of_node, n) == socket]
-        branch.model = (
-            f"NUMA {wording.count(len(nodes), 'node').partition(' ')[2]} {', '.join(map(str, nodes))}"
-            if nodes
-            else None
-        )
-    return [places[key] for key in sorted(places)]
+    return [places[place] for place in sorted(places)]
+
+
+def _hop(link: Link, row: LinkRow, faults: dict[str, list[str]]) -> Branch:
+    branch, text = _leaf(link.owner) if link.owner else _switch(link), _link_text(row)
+    branch.port = link.port.address if link.port else None
+    branch.link, branch.link_known = text or "link unknown", bool(text)
+    subjects = dict.fromkeys([link.subject, branch.address or link.subject])
+    branch.faults = [check for subject in subjects for check in faults.get(subject, ())]
+    return branch
 
 
 def _leaf(part: Part) -> Branch:
-    name = part.label.removesuffix(pci.short(part.address or "?")).strip()
-    return Branch(part.kind.value, name, part.address, part.slot, part.model.maybe)
+    return Branch(part.kind.value, part.name or part.noun, part.address, part.slot, part.model.maybe)
 
 
 def _switch(link: Link) -> Branch:
@@ -116,8 +129,7 @@ def _link_text(row: LinkRow) -> str:
         wording.link(row.expected_generation, row.expected_width),
     )
     if not now:
-        return f"{row.gigabytes_per_second:.1f} GB/s" if row.gigabytes_per_second else "link unknown"
-    short_of = (row.width or 99) < (row.expected_width or 0) or (row.generation or 99) < (
-        row.expected_generation or 0
-    )
+        return f"{row.gigabytes_per_second:.1f} GB/s" if row.gigabytes_per_second else ""
+    figures = ((row.width, row.expected_width), (row.generation, row.expected_generation))
+    short_of = any(actual and expected and actual < expected for actual, expected in figures)
     return now + (" (idle)" if row.idle else "") + (f" of {possible}" if short_of else "")

@@ -1,26 +1,30 @@
 """The catalogue. Each module holds one topic's checks, as pure functions of the model."""
 
-from importlib import import_module
+from auditor.checks import (
+    balance,
+    bandwidth,
+    drift,
+    driver,
+    errors,
+    fabric,
+    fans,
+    heat,
+    links,
+    memory,
+    network,
+    peer,
+    placement,
+    power,
+    presence,
+    sizing,
+    switches,
+    xids,
+)
+from auditor.checks.base import Check
 
-from auditor.checks.base import CHECKS
-
-__all__ = ["CHECKS"]
-
-# Findings of one severity are shown in this order: causes before their symptoms.
-for topic in (
-    "driver",
-    "power",
-    "links",
-    "heat",
-    "fans",
-    "switches",
-    "bandwidth",
-    "errors",
-    "fabric",
-    "peer",
-    "balance",
-    "placement",
-    "sizing",
-    "drift",
-):
-    import_module(f"{__name__}.{topic}")
+# Findings of one severity are shown in this order, and within a topic in the order of its file.
+_TOPICS = (
+    presence, driver, power, links, heat, fans, switches, bandwidth, errors,
+    xids, memory, fabric, network, peer, balance, placement, sizing, drift,
+)  # fmt: skip
+CHECKS = {each.id: each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Check)}

@@ -4,25 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import (
-    CRITICAL,
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpu_server,
-    passed,
-    whole,
-)
+from auditor.checks.base import Case, Input, check, gpu_server, whole
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed
 from auditor.facts import Missing
 from auditor.model.claims import Kind
 from auditor.model.machine import HIDDEN_BY_HYPERVISOR, Machine
 from auditor.model.parts import Part
 
 
-@check("root-port-balance", INFO, each=gpu_server, pace="survey", design=True)
+@check("root-port-balance", INFO, each=gpu_server, reads=Input.SURVEY, design=True)
 def root_port_balance(machine: Machine, case: Case) -> Verdict | None:
     """GPUs are spread unevenly over the root ports that serve GPUs.
 
@@ -45,13 +35,14 @@ def root_port_balance(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"Root port {crowded} serves {most} GPUs, and {roomy} only {fewest}.",
         f"Move a GPU from {crowded} to {roomy}.",
+        brief=f"one root port has {most} GPUs, another {fewest}",
     ).on(
         "machine",
         [gpu for gpu, port in zip(machine.gpus, ports, strict=True) if port and port.address == crowded],
     )
 
 
-@check("numa-gpu-balance", WARNING, each=gpu_server, pace="survey", design=True)
+@check("numa-gpu-balance", WARNING, each=gpu_server, reads=Input.SURVEY, design=True)
 def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
     """The sockets' GPU counts differ by more than one. Sockets count, not nodes: NPS4 and SNC leave nodes
     without GPUs.
@@ -61,7 +52,7 @@ def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
     Benign when: the server is single-root by design, to keep peer-to-peer traffic off the CPUs.
     """
     sockets = machine.host.sockets
-    if len(sockets.maybe or "..") == 1 or (not sockets.known and len(machine.gpus) == 1):
+    if machine.is_single_socket or (not sockets.known and len(machine.gpus) == 1):
         return None
     machine.require_all(Kind.GPU)
     if not sockets.known and len(machine.cpu_nodes) > 1:
@@ -80,10 +71,11 @@ def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
         "Work on the other socket reaches them across the socket link.",
         "Move GPUs to the other socket's slots, or keep jobs on their GPUs' socket with `dl-audit pin`.",
         *(gpu.function.numa_node for gpu in machine.gpus),
+        brief=f"one socket has {len(crowded)} GPUs, another {len(roomy)}",
     ).on("machine", crowded)
 
 
-@check("numa-memory", WARNING, each=whole, pace="survey", design=True)
+@check("numa-memory", WARNING, each=whole, reads=Input.SURVEY, design=True)
 def memory_balance(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The sockets' memory differs by over 10%, or a node with CPUs has none. That is critical if it is a
     GPU's node. Nodes without CPUs are ignored.
@@ -101,6 +93,7 @@ def memory_balance(machine: Machine, case: Case) -> Iterator[Verdict]:
             f"NUMA node {number} has CPUs and no memory.{victims}",
             "Fill its memory channels, or set one NUMA node for each socket in the BIOS.",
             nodes[number].memory,
+            brief="the node has CPUs and no memory",
             severity=CRITICAL if local else WARNING,
         ).on(f"node{number}", local)
     if len(machine.cpu_nodes) <= 1:
@@ -121,10 +114,11 @@ def memory_balance(machine: Machine, case: Case) -> Iterator[Verdict]:
                 f"and socket {richest} has {wording.size(most)}.",
                 f"Look for a missing or failed DIMM on socket {socket}, with `sudo dmidecode -t memory`.",
                 *(nodes[number].memory for number in machine.cpu_nodes),
+                brief=f"it has {wording.size(total)}, another {wording.size(most)}",
             ).on(f"socket{socket}", [gpu for gpu in machine.gpus if machine.known_socket(gpu) == socket])
 
 
-@check("numa-affinity", WARNING, each=gpu_server, pace="survey")
+@check("numa-affinity", WARNING, each=gpu_server, reads=Input.SURVEY)
 def affinity(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A GPU has no NUMA node, on bare metal with several sockets.
 
@@ -132,12 +126,12 @@ def affinity(machine: Machine, case: Case) -> Iterator[Verdict]:
     Remedy: turn off node interleaving in the BIOS, remove `numa=off`, or update the firmware.
     Benign when: memory is interleaved on purpose.
     """
-    if machine.is_guest or len(machine.host.sockets.maybe or "..") == 1:
+    if machine.is_guest or machine.is_single_socket:
         return
     adrift = [gpu for gpu in machine.gpus if gpu.function.numa_node.maybe == -1]
     for gpu in machine.gpus:
         if (node := machine.known_node(gpu)) is not None and gpu not in adrift:
-            yield passed(f"On NUMA node {node}.").on(gpu.subject, [gpu])
+            yield passed(f"On NUMA node {node}.").on_part(gpu)
     if adrift:
         sockets = len(machine.host.sockets.value)
         names = wording.listed(gpu.where if len(adrift) < 3 else gpu.label for gpu in adrift)
@@ -146,7 +140,8 @@ def affinity(machine: Machine, case: Case) -> Iterator[Verdict]:
             "Turn off node interleaving in the BIOS, remove `numa=off` from the kernel's command line, "
             "or update the BIOS.",
             *(gpu.function.numa_node for gpu in adrift),
+            brief=f"no NUMA node for {wording.count(len(adrift), 'GPU')}",
         ).on(adrift[0].subject if len(adrift) == 1 else "machine", adrift)
     for gpu in machine.gpus:
         if gpu not in adrift and machine.known_socket(gpu) is None:
-            machine.node_of(gpu)
+            machine.require_node(gpu)

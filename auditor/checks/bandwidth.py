@@ -1,36 +1,13 @@
 """Measured copies against what each GPU's path should carry."""
 
-from auditor.checks.base import (
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpus,
-    passed,
-    unknown_because,
-)
+from auditor.checks.base import Case, Input, check, gpus
+from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import Fact, Missing
-from auditor.model import linkstate, pci
-from auditor.model.driver import LoadResult
+from auditor.model import pci, traffic
 from auditor.model.parts import Part
 
 
-def predicted(gpu: Part, case: Case, loaded_with: list[Part]) -> float | None:
-    """The GB/s that a GPU's path should give it while those GPUs copy too."""
-    shares = [
-        pci.bandwidth(*hop) / max(sum(part in loaded_with for part in link.serves), 1)
-        for link in gpu.links
-        if not link.virtual and (hop := linkstate.carrying(link, case.window))
-    ]
-    return min(shares, default=None)
-
-
-def copying_together(case: Case) -> list[Part]:
-    return [gpu for gpu in case.machine.gpus if case.window.loads.get(gpu.subject, LoadResult()).together]
-
-
-@check("gpu-bandwidth", WARNING, each=gpus, pace="survey")
+@check("gpu-bandwidth", WARNING, each=gpus, reads=Input.LINKS)
 def bandwidth(gpu: Part, case: Case) -> Verdict | None:
     """With `--load`: a pinned-memory copy to or from one GPU gets under 60% of what its path should carry.
     Copies by all GPUs together are shown and not judged, since host memory then limits them too.
@@ -47,7 +24,7 @@ def bandwidth(gpu: Part, case: Case) -> Verdict | None:
             f"The GPU was not measured: {load.skipped or load.stopped}.",
             "Run `--load` again once that is past.",
         )
-    if (expected := predicted(gpu, case, [])) is None:
+    if (expected := traffic.predicted_bandwidth(gpu, case.window, [])) is None:
         raise Missing(pci.NO_LINK)
     speeds = f"{load.alone.to_gpu:.1f} GB/s in and {load.alone.from_gpu:.1f} GB/s out"
     if min(load.alone.to_gpu, load.alone.from_gpu) >= case.limits.bandwidth_share * expected:
@@ -56,4 +33,5 @@ def bandwidth(gpu: Part, case: Case) -> Verdict | None:
         f"{gpu.where} copies {speeds}; its path should carry {expected:.1f} GB/s.",
         "Look for link errors, a translating IOMMU, or empty memory channels on its socket.",
         Fact(speeds, "load", f"{gpu.subject} copies"),
+        brief=f"{gpu.label} copies {min(load.alone.to_gpu, load.alone.from_gpu):.0f} of {expected:.0f} GB/s",
     )

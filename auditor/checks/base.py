@@ -1,32 +1,42 @@
 """What a check is, and how one is run."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from auditor import wording
+from auditor.checks.symptoms import Symptom
 from auditor.checks.thresholds import Thresholds
-from auditor.facts import Fact, Missing
+from auditor.checks.verdict import INFO, Verdict, unknown_without
+from auditor.facts import Missing
 from auditor.model.layout import Layout
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
-from auditor.model.results import Evidence, Outcome, Result, Severity
+from auditor.model.results import Evidence, Result, Severity
+from auditor.model.vendor import Feature
 from auditor.model.window import Window
 
-INFO, WARNING, CRITICAL = Severity.INFO, Severity.WARNING, Severity.CRITICAL
-_LAST_RESORT = "Audit the live machine with `sudo dl-audit now`."
 
-
-class Case(Struct):
+class Case(Struct, frozen=True):
     """All that a check may look at."""
 
     machine: Machine
     window: Window
     limits: Thresholds
     baseline: Layout | None = None
+
+
+class Input(Flag):
+    """What a check reads. It runs again when one of these changes, and every check does after a survey."""
+
+    SURVEY = auto()
+    CHECKUP = auto()
+    LINKS = auto()
+    SAMPLE = auto()
 
 
 class Subject(Protocol):
@@ -37,107 +47,70 @@ class Subject(Protocol):
     def affects(self) -> Sequence[str]: ...
 
 
-class Verdict(Struct):
-    outcome: Outcome
-    message: str
-    remedy: str | None = None
-    severity: Severity | None = None
-    evidence: Sequence[Fact[Any]] = ()
-    subject: str | None = None
-    affects: Sequence[str] | None = None
+class Judged(NamedTuple):
+    """A result, with the verdict behind it, which knows more than the JSON shows."""
 
-    def on(self, subject: str, affects: Iterable[Part] = ()) -> "Verdict":
-        """Pin the verdict on another subject than the one examined."""
-        self.subject, self.affects = subject, [part.subject for part in affects]
-        return self
-
-
-def passed(message: str) -> Verdict:
-    return Verdict("pass", message)
-
-
-def failed(message: str, remedy: str, *evidence: Fact[Any], severity: Severity | None = None) -> Verdict:
-    return Verdict("fail", wording.capitalised(message), remedy, severity, evidence)
-
-
-def unknown_because(why: str, how: str) -> Verdict:
-    return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT)
-
-
-def unknown_without(fact: Fact[Any]) -> Verdict:
-    return unknown_because(fact.why, fact.how)
+    result: Result
+    verdict: Verdict
 
 
 S = TypeVar("S", bound=Subject)
 Judgement = Verdict | Iterable[Verdict] | None  # None: the check does not apply.
 
 
+@dataclass(frozen=True, eq=False)
 class Check:
-    def __init__(
-        self,
-        check_id: str,
-        severity: Severity,
-        each: Callable[[Machine], Iterable[Any]],
-        judge: Callable[[Any, Case], Judgement],
-        pace: str,
-        design: bool,
-    ) -> None:
-        self.id, self.severity, self.pace = check_id, severity, pace
-        self._each, self._judge, self._design = each, judge, design
+    id: str
+    severity: Severity
+    each: Callable[[Machine], Iterable[Any]]
+    judge: Callable[[Any, Case], Judgement]
+    reads: Input
+    explains: Sequence[Symptom]
+    design: bool
 
     @cached_property
     def manual(self) -> dict[str, str]:
         """The docstring's parts: Rule, Cost, Remedy and Benign when."""
-        pieces = re.split(r"^ *(Cost|Remedy|Benign when):", self._judge.__doc__ or "", flags=re.M)
+        pieces = re.split(r"^ *(Cost|Remedy|Benign when):", self.judge.__doc__ or "", flags=re.M)
         texts = [" ".join(text.split()) for text in pieces[::2]]
         return dict(zip(["Rule", *pieces[1::2]], texts, strict=True))
 
-    def run(self, case: Case) -> list[Result]:
-        results: dict[str, Result] = {}
-        for item in self._each(case.machine):
-            verdicts: list[Verdict] = []
-            try:
-                judgement = self._judge(item, case)
-                for verdict in [judgement] if isinstance(judgement, Verdict) else judgement or ():
-                    verdicts.append(verdict)
-            except Missing as missing:
-                verdicts.append(unknown_without(missing.fact))
-            for verdict in verdicts:
+    def run(self, case: Case) -> list[Judged]:
+        """The worst verdict on each subject."""
+        worst: dict[str, Judged] = {}
+        for item in self.each(case.machine):
+            for verdict in self._verdicts(item, case):
                 result = self._result(verdict, item, case)
-                if result.subject not in results or weight(result) > weight(results[result.subject]):
-                    results[result.subject] = result
-        return list(results.values())
+                if result.subject not in worst or result.weight > worst[result.subject].result.weight:
+                    worst[result.subject] = Judged(result, verdict)
+        return list(worst.values())
+
+    def _verdicts(self, item: Subject, case: Case) -> Iterator[Verdict]:
+        try:
+            judgement = self.judge(item, case)
+            yield from [judgement] if isinstance(judgement, Verdict) else judgement or ()
+        except Missing as missing:
+            yield unknown_without(missing.fact)
 
     def _result(self, verdict: Verdict, item: Subject, case: Case) -> Result:
-        severity = INFO if self._design and case.machine.is_guest else verdict.severity or self.severity
-        evidence = [Evidence(f.source, f.name, _shown(f.maybe)) for f in verdict.evidence if f.known]
-        affects = list(item.affects if verdict.affects is None else verdict.affects)
-        subject = verdict.subject or item.subject
         return Result(
-            self.id,
-            verdict.outcome,
-            severity,
-            False,
-            subject,
-            affects,
-            verdict.message,
-            verdict.remedy,
-            evidence,
+            check=self.id,
+            verdict=verdict.outcome,
+            severity=INFO if self.design and case.machine.is_guest else verdict.severity or self.severity,
+            waived=False,
+            subject=verdict.subject or item.subject,
+            affects=list(item.affects if verdict.affects is None else verdict.affects),
+            message=verdict.message,
+            remedy=verdict.remedy,
+            evidence=[Evidence(f.source, f.name, _shown(f.maybe)) for f in verdict.evidence if f.known],
+            brief=verdict.brief,
         )
 
 
-def _shown(value: Any) -> str:
-    return str(getattr(value, "value", value))
-
-
-def weight(result: Result) -> int:
-    """Orders results from passes, through unknowns and waived failures, to critical findings."""
-    if result.is_finding:
-        return 3 + result.severity.rank
-    return ("pass", "unknown", "fail").index(result.verdict)
-
-
-CHECKS: dict[str, Check] = {}
+def _shown(value: object) -> str:
+    if isinstance(value, frozenset):
+        return ", ".join(sorted(map(_shown, value)))
+    return str(value.value if isinstance(value, Enum) else value)
 
 
 def check(
@@ -145,21 +118,16 @@ def check(
     severity: Severity,
     *,
     each: Callable[[Machine], Iterable[S]],
-    pace: str,
+    reads: Input,
+    explains: Sequence[Symptom] = (),
     design: bool = False,
-) -> Callable[[Callable[[S, Case], Judgement]], Callable[[S, Case], Judgement]]:
-    """Register a check.
+) -> Callable[[Callable[[S, Case], Judgement]], Check]:
+    """Make a check of a function.
 
-    `pace` says what its verdict can change with: a "survey", a "checkup", "links" or a "sample". `design`
-    marks checks of placement and balance, which a guest's owner cannot mend, and which are at most info
-    there.
+    `design` marks checks of placement and balance, which a guest's owner cannot mend, and which are at most
+    info there.
     """
-
-    def register(judge: Callable[[S, Case], Judgement]) -> Callable[[S, Case], Judgement]:
-        CHECKS[check_id] = Check(check_id, severity, each, judge, pace, design)
-        return judge
-
-    return register
+    return lambda judge: Check(check_id, severity, each, judge, reads | Input.SURVEY, explains, design)
 
 
 def whole(machine: Machine) -> list[Machine]:
@@ -175,12 +143,11 @@ def gpus(machine: Machine) -> list[Part]:
 
 
 def driven_gpus(machine: Machine) -> list[Part]:
-    """A GPU that is passed through to a guest has its readings there."""
-    return [gpu for gpu in machine.gpus if not gpu.passed_through]
+    return machine.driven_gpus
 
 
-def nvidia_gpus(machine: Machine) -> list[Part]:
-    return machine.nvidia_gpus
+def gpus_with(feature: Feature) -> Callable[[Machine], list[Part]]:
+    return lambda machine: machine.gpus_with(feature)
 
 
 def data_links(machine: Machine) -> list[Link]:

@@ -3,26 +3,18 @@
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import (
-    CRITICAL,
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    passed,
-    unknown_because,
-    whole,
-)
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.symptoms import Aspect
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_because
 from auditor.model.drift import Change, Difference, differences
 from auditor.model.layout import project
 from auditor.model.machine import Machine
 
 _REWRITE = "If it is meant, write the baseline again with `dl-audit baseline --force`."
+_SEVERITIES = {Change.MISSING: CRITICAL, Change.WORSE: WARNING, Change.CHANGED: INFO, Change.REPLACED: INFO}
 
 
-@check("baseline-drift", WARNING, each=whole, pace="checkup")
+@check("baseline-drift", WARNING, each=whole, reads=Input.CHECKUP | Input.LINKS)
 def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The machine differs from its baseline. A missing device is critical, something worse is a warning, and
     a mere change is info. What could not be read is unknown.
@@ -38,19 +30,30 @@ def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
     for difference in differences(case.baseline, project(machine, case.window)):
         by_subject.setdefault(difference.subject, []).append(difference)
     for subject, found in by_subject.items():
-        changes = {difference.change for difference in found}
-        told = wording.listed(difference.text for difference in found)
-        if not found:
-            verdict = passed("The counts, CPUs and memory match the baseline.")
-        elif changes == {Change.UNKNOWN}:
-            verdict = unknown_because(f"The evidence {told}.", "")
-        else:
-            severity = CRITICAL if Change.MISSING in changes else WARNING if Change.WORSE in changes else INFO
-            action = (
-                "Reseat or restore the part, and check the BIOS settings. " if severity is not INFO else ""
-            )
-            verdict = failed(
-                f"Against its baseline, the machine {told}.", action + _REWRITE, severity=severity
-            )
-        verdict.subject, verdict.affects = subject, [] if subject == "machine" else [subject]
-        yield verdict
+        yield _judge(found) if subject == machine.subject else _judge(found).on_absent(subject)
+
+
+def _judge(found: list[Difference]) -> Verdict:
+    told = wording.listed(difference.text() for difference in found)
+    known = [difference for difference in found if difference.change is not Change.UNKNOWN]
+    if not found:
+        return passed("The counts, CPUs and memory match the baseline.")
+    if not known:
+        return unknown_because(f"The evidence {told}.")
+    worst = max(known, key=lambda difference: _SEVERITIES[difference.change].rank)
+    severity = _SEVERITIES[worst.change]
+    return failed(
+        f"Against its baseline, the machine {told}.",
+        _REWRITE
+        if severity is INFO
+        else f"Reseat or restore the part, and check the BIOS settings. {_REWRITE}",
+        brief=worst.text(),
+        severity=severity,
+        aspect=_aspect(known),
+    )
+
+
+def _aspect(known: list[Difference]) -> Aspect | None:
+    if all(difference.of_link for difference in known):
+        return Aspect.PCIE_PATH
+    return Aspect.MISSING_GPU if all(difference.of_gpu_count for difference in known) else None

@@ -3,50 +3,52 @@
 from collections.abc import Iterator
 from statistics import median
 
-from auditor.checks.base import (
+from auditor.checks.base import Case, Input, check, gpu_server, whole
+from auditor.checks.heat import with_reading
+from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.verdict import (
     CRITICAL,
     INFO,
     WARNING,
-    Case,
     Verdict,
-    check,
-    driven_gpus,
     failed,
-    gpu_server,
     passed,
     unknown_because,
     unknown_without,
-    whole,
 )
-from auditor.checks.heat import is_throttling, with_reading
-from auditor.facts import Fact, Gap, Missing, attempt, first, unknown
+from auditor.facts import Fact, Gap, Missing, attempt, first, require, unknown
 from auditor.model.driver import GpuState
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 
 STILL_PERCENT, STILL_RPM, IDLE_PERCENT = 3, 100, 10
 HOTSPOT_LEAD_CELSIUS = 20  # How far a sound card's hot spot runs above its edge.
+_HEAT = symptoms(Reach.SAME_PARTS, "thermal-throttle", "gpu-hot", "thermal-outlier", even_if_graver=True)
 _NO_DUTY = unknown(
-    Gap.UNSUPPORTED, "A passive GPU is hot, and the chassis fans' duty is unseen.", "Look at it in the BMC."
+    Gap.UNSUPPORTED, "A passive GPU is hot, and the chassis fans' duty is unknown.", "Look at it in the BMC."
 )
+
+
+def _is_hot(state: GpuState, case: Case) -> bool:
+    return state.celsius.known and state.celsius.value >= case.limits.hot_celsius
 
 
 def _under_strain(gpu: Part, case: Case) -> list[GpuState]:
     """The samples in which the GPU was hot or throttling."""
     states = case.window.states(gpu.subject)
-    strained = [s for s in states if is_throttling(s) or (s.celsius.maybe or 0) >= case.limits.hot_celsius]
+    strained = [s for s in states if s.is_throttling_thermally or _is_hot(s, case)]
     if not strained:
-        with_reading(states, lambda state: state.celsius)
+        require(first(*(state.celsius for state in states)))
     return strained
 
 
 def _condition(state: GpuState) -> str:
     heat = f"at {state.celsius.value} °C" if state.celsius.known else ""
-    return " and ".join(filter(None, [heat, "throttling" if is_throttling(state) else ""]))
+    return " and ".join(filter(None, [heat, "throttling" if state.is_throttling_thermally else ""]))
 
 
 def _gpus_that_may_have_fans(machine: Machine) -> list[Part]:
-    return [gpu for gpu in driven_gpus(machine) if gpu.may_have_fans]
+    return [gpu for gpu in machine.driven_gpus if gpu.may_have_fans]
 
 
 def _fastest_fan(state: GpuState) -> int:
@@ -60,7 +62,13 @@ def _is_still(state: GpuState) -> bool:
     return min(state.fan_percents.value) < STILL_PERCENT
 
 
-@check("fan-stalled", CRITICAL, each=_gpus_that_may_have_fans, pace="sample")
+@check(
+    "fan-stalled",
+    CRITICAL,
+    each=_gpus_that_may_have_fans,
+    reads=Input.SAMPLE,
+    explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "airflow", "fan-curve")],
+)
 def fan_stalled(gpu: Part, case: Case) -> Verdict:
     """A GPU with fans is at 75 °C or more, and a fan reads about zero. NVIDIA's driver gives the speed that
     it commands, not the speed that it measures, so a hot NVIDIA card whose fan reads above zero is unknown.
@@ -91,8 +99,12 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
         return failed(
             f"{gpu.where} is at {state.celsius.value} °C, and a fan reads {reading}.",
             "Stop the job, then free or replace the fan.",
-            state.celsius, state.fan_percents, rpm, gpu.card.fan_count,
-        )  # fmt: skip
+            state.celsius,
+            state.fan_percents,
+            rpm,
+            gpu.card.fan_count,
+            brief=f"a fan of {gpu.label} reads {reading} at {state.celsius.value} °C",
+        )
     if state.measured_rpm.known:
         return passed(f"Its fan turns at {state.measured_rpm.value} RPM.")
     return unknown_because(
@@ -100,7 +112,9 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
     )
 
 
-@check("fan-curve", WARNING, each=_gpus_that_may_have_fans, pace="sample")
+@check(
+    "fan-curve", WARNING, each=_gpus_that_may_have_fans, reads=Input.SAMPLE | Input.CHECKUP, explains=_HEAT
+)
 def fan_curve(gpu: Part, case: Case) -> Verdict | None:
     """A GPU is at 80 °C or throttling while its turning fan has 20 points or more to spare.
 
@@ -123,39 +137,44 @@ def fan_curve(gpu: Part, case: Case) -> Verdict | None:
         "Give fan control back to the driver, or raise the fixed speed."
         if manual.maybe
         else "Set a steeper fan curve, or a fixed speed of 85% or more while training.",
-        state.celsius, state.fan_percents, manual,
-    )  # fmt: skip
+        state.celsius,
+        state.fan_percents,
+        manual,
+        brief=f"{gpu.label} is hot with its fan at {speed}%",
+    )
 
 
-def _airflow_symptom(gpu: Part, case: Case) -> str:
+def _airflow_symptom(gpu: Part, case: Case, *, all_strained: bool) -> str:
+    """What shows poor airflow, if anything does."""
     if not (strained := _under_strain(gpu, case)):
         return ""
     state = strained[-1]
     # A GPU is hot and idle for a while after every job, so it must have been idle throughout.
-    busiest = [each.utilisation.maybe for each in case.window.history(gpu.subject)]
-    if (
-        all(busy is not None and busy < IDLE_PERCENT for busy in busiest)
-        and (state.celsius.maybe or 0) >= case.limits.hot_celsius
-    ):
+    loads = [each.utilisation for each in case.window.history(gpu.subject)]
+    if _is_hot(state, case) and all(load.known and load.value < IDLE_PERCENT for load in loads):
         return f"at {state.celsius.value} °C while idle"
-    flat_out = 100 - case.limits.fan_spare_points
     if gpu.may_have_fans:
-        return (
-            f"{_condition(state)} with its fan at {_fastest_fan(state)}%"
-            if _fastest_fan(state) > flat_out
-            else ""
-        )
-    duties = [fan.percent for fan in case.window.checkup.sensors.maybe or () if fan.percent is not None]
-    if not duties:
+        fans, duty = "its fan", float(_fastest_fan(state))
+    elif duties := [
+        fan.percent for fan in case.window.checkup.sensors.maybe or () if fan.percent is not None
+    ]:
+        fans, duty = "the chassis fans", median(duties)
+    elif all_strained and state.is_throttling_thermally:
+        return _condition(state)
+    else:
         raise Missing(_NO_DUTY)
     return (
-        f"{_condition(state)} with the chassis fans at {median(duties):.0f}%"
-        if median(duties) > flat_out
-        else ""
+        f"{_condition(state)} with {fans} at {duty:.0f}%" if duty > 100 - case.limits.fan_spare_points else ""
     )
 
 
-@check("airflow", WARNING, each=gpu_server, pace="sample")
+@check(
+    "airflow",
+    WARNING,
+    each=gpu_server,
+    reads=Input.SAMPLE | Input.CHECKUP,
+    explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "fan-curve")],
+)
 def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A GPU is hot or throttling with its fans flat out, or hot while idle. All the GPUs at once points at
     the chassis or the room, and is one finding.
@@ -164,34 +183,41 @@ def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
     Remedy: clear dust and obstructions, fit blanking plates, and check the inlet temperature.
     Benign when: a job ended seconds ago.
     """
-    gpus, suffering = driven_gpus(machine), {}
+    gpus, suffering = machine.driven_gpus, {}
     all_strained = len(gpus) > 1 and all(attempt(_under_strain, gpu, case) for gpu in gpus)
     for gpu in gpus:
         try:
-            if symptom := _airflow_symptom(gpu, case):
+            if symptom := _airflow_symptom(gpu, case, all_strained=all_strained):
                 suffering[gpu] = symptom
             else:
-                yield passed("No sign of poor airflow.").on(gpu.subject, [gpu])
+                yield passed("No sign of poor airflow.").on_part(gpu)
         except Missing as missing:
-            if all_strained and missing.fact is _NO_DUTY and is_throttling(_under_strain(gpu, case)[-1]):
-                suffering[gpu] = _condition(_under_strain(gpu, case)[-1])
-            else:
-                yield unknown_without(missing.fact).on(gpu.subject, [gpu])
+            yield unknown_without(missing.fact).on_part(gpu)
     if len(suffering) == len(gpus) > 1:
         yield failed(
             f"All {len(gpus)} GPUs are too hot at once, which points at the chassis or the room: "
             f"{gpus[0].label} is {suffering[gpus[0]]}.",
             "Check the inlet temperature, the chassis fans and the filters.",
+            brief=f"all {len(gpus)} GPUs are too hot at once",
         ).on("machine", gpus)
         return
     for gpu, symptom in suffering.items():
         remedy = "Clear dust and obstructions, and leave a gap between cards. Then suspect its thermal paste."
-        yield failed(f"{gpu.where} is {symptom}.", remedy, case.window.latest(gpu.subject).celsius).on(
-            gpu.subject, [gpu]
-        )
+        yield failed(
+            f"{gpu.where} is {symptom}.",
+            remedy,
+            case.window.latest(gpu.subject).celsius,
+            brief=f"{gpu.label} is {symptom}",
+        ).on_part(gpu)
 
 
-@check("chassis-fan", CRITICAL, each=whole, pace="checkup")
+@check(
+    "chassis-fan",
+    CRITICAL,
+    each=whole,
+    reads=Input.CHECKUP,
+    explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "airflow")],
+)
 def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The BMC or hwmon reports a failed fan. Empty headers are normal, and a fan that is only under the
     non-critical threshold is info.
@@ -211,12 +237,13 @@ def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
     for fan in fans:
         if fan.problem:
             evidence = Fact(fan.reading, fan.source, fan.name)
-            speed = f", at {fan.reading}" if fan.reading[:1].isdigit() else ""
+            speed = f", at {fan.reading}" if fan.rpm is not None or fan.percent is not None else ""
             severity = INFO if fan.marginal else CRITICAL
             verdict = failed(
                 f"Fan {fan.name} {fan.problem}{speed}.",
                 "Reseat or replace the fan.",
                 evidence,
+                brief=f"the fan {fan.problem}",
                 severity=severity,
             )
         elif fan.rpm == 0:

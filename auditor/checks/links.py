@@ -4,34 +4,25 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from auditor import wording
-from auditor.checks.base import (
-    CRITICAL,
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    data_links,
-    failed,
-    passed,
-    unknown_without,
-    whole,
-)
-from auditor.facts import Fact, Missing, attempt
+from auditor.checks.base import Case, Input, check, data_links, whole
+from auditor.checks.symptoms import Aspect, Reach, symptoms
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_without
+from auditor.facts import Fact, Missing, attempt, require
 from auditor.model import linkstate, pci
 from auditor.model.claims import Kind
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
 
+_SLOWED_BELOW = symptoms(Reach.SAME_PARTS, "nic-port", "baseline-drift", aspect=Aspect.PCIE_PATH)
+
 
 def _cost(link: Link, got: tuple[int | None, int | None], could: tuple[int | None, int | None]) -> str:
-    verb = "gets" if len(link.serves) == 1 else "share"
-    if not (got[0] and got[1] and could[0] and could[1]):
+    """Each pair is a generation and a width."""
+    speeds = [pci.bandwidth(generation, width) for generation, width in (got, could) if generation and width]
+    if len(speeds) < 2:
         return ""
-    return (
-        f" {link.served} {verb} {pci.bandwidth(got[0], got[1]):.1f} of "
-        f"{pci.bandwidth(could[0], could[1]):.1f} GB/s."
-    )
+    verb = "gets" if len(link.serves) == 1 else "share"
+    return f" {link.served} {verb} {speeds[0]:.1f} of {speeds[1]:.1f} GB/s."
 
 
 def _reseat(link: Link) -> str:
@@ -45,7 +36,13 @@ def _drives_only(link: Link) -> bool:
     return all(part.kind is Kind.DRIVE for part in link.serves)
 
 
-@check("pcie-width", CRITICAL, each=data_links, pace="links")
+@check(
+    "pcie-width",
+    CRITICAL,
+    each=data_links,
+    reads=Input.LINKS,
+    explains=[*symptoms(Reach.SAME_SUBJECT, "pcie-speed", "pcie-errors"), *_SLOWED_BELOW],
+)
 def link_width(link: Link, case: Case) -> Verdict:
     """A link on the path to a GPU, data NIC or drive runs on fewer lanes than both its ends support. It is a
     warning for a drive, for an idle GPU's own link, and where only the card's end is known.
@@ -54,11 +51,15 @@ def link_width(link: Link, case: Case) -> Verdict:
     Remedy: reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
     Benign when: the board wires fewer lanes than its port advertises, or a cloud sells x8.
     """
-    state = case.window.samples[-1].links.get(link.subject)
-    if state and state.all_ones and link.owner and not link.gpu:  # A GPU is for gpu-lost.
+    now = case.window.links[link.subject]
+    if now.all_ones and link.owner and not link.gpu:  # A GPU is for gpu-lost.
         message = f"{link.owner.where} has fallen off the bus: it reads as all ones."
-        return failed(message, _reseat(link), severity=WARNING if _drives_only(link) else CRITICAL)
-    now = linkstate.running(link, case.window)
+        return failed(
+            message,
+            _reseat(link),
+            brief=f"{link.owner.label} has fallen off the bus",
+            severity=WARNING if _drives_only(link) else CRITICAL,
+        )
     width, expected = now.width.value, linkstate.expected_width(link, now)
     one_end = not expected.known and link.owner is not None and not _drives_only(link)
     possible = (link.device_width if one_end else expected).value
@@ -78,35 +79,43 @@ def link_width(link: Link, case: Case) -> Verdict:
         )
         severity = INFO if width >= 8 else WARNING
     elif one_end:
-        support = f"the card supports x{possible}, and its slot is unseen"
+        support = f"the card supports x{possible}, and its slot's width is unknown"
         remedy += " If the slot is narrower than the card, move the card."
     elif idle:
         remedy += " The GPU is idle, which can narrow a link: confirm with `--load 30` first."
     message = (
         f"{link.name} runs at x{width}; {support}.{_cost(link, (generation, width), (generation, possible))}"
     )
-    return failed(message, remedy, now.width, link.device_width, link.port_width, severity=severity)
+    return failed(
+        message,
+        remedy,
+        now.width,
+        link.device_width,
+        link.port_width,
+        brief=f"{link.short_name} runs at x{width} of x{possible}",
+        severity=severity,
+    )
 
 
-@check("pcie-speed", CRITICAL, each=data_links, pace="links")
+@check("pcie-speed", CRITICAL, each=data_links, reads=Input.LINKS, explains=_SLOWED_BELOW)
 def link_speed(link: Link, case: Case) -> Verdict:
-    """Such a link runs below the generation that both its ends support. A GPU's own link is judged only while
-    the GPU is awake, or by its last reading when it was. It is a warning for a drive.
+    """A link on the path to a GPU, data NIC or drive runs below the generation that both its ends support. A
+    GPU's own link is judged only while the GPU is awake, or by its last reading when it was. It is a warning
+    for a drive.
 
     Cost: each generation lost halves the bandwidth.
     Remedy: set the slot's speed to Auto in the BIOS, and reseat the card, riser or cable.
     Benign when: the speed is capped on purpose, for a riser or cable that is not rated for more.
     """
-    now = linkstate.running(link, case.window)
+    now = case.window.links[link.subject]
     working = linkstate.working_generation(link, now, case.window)
     generation, possible = working.value, linkstate.expected_generation(link, now).value
-    when = " when last awake" if working.source == "history" else ""
+    is_remembered = linkstate.generation_when_last_awake(link, now, case.window) is not None
+    verb, when = ("ran", " when last awake") if is_remembered else ("runs", "")
     if generation >= possible:
         return passed(f"Runs at Gen{generation}{when}.")
     width, remedy = now.width.maybe, f"Set the slot's speed to Auto in the BIOS. {_reseat(link)}"
-    message = (
-        f"{link.name} {'ran' if when else 'runs'} at Gen{generation}{when}; both ends support Gen{possible}."
-    )
+    message = f"{link.name} {verb} at Gen{generation}{when}; both ends support Gen{possible}."
     message += _cost(link, (generation, width), (possible, width))
     evidence: list[Fact[object]] = [working, link.device_generation, link.port_generation]
     for end in filter(None, (link.port, link.device)):
@@ -120,7 +129,13 @@ def link_speed(link: Link, case: Case) -> Verdict:
     if link.port and (link.port.target_generation.maybe or possible) < possible:
         message += f" The port's target speed is Gen{link.port.target_generation.value}."
         evidence.append(link.port.target_generation)
-    return failed(message, remedy, *evidence, severity=WARNING if _drives_only(link) else CRITICAL)
+    return failed(
+        message,
+        remedy,
+        *evidence,
+        brief=f"{link.short_name} runs at Gen{generation} of Gen{possible}",
+        severity=WARNING if _drives_only(link) else CRITICAL,
+    )
 
 
 class _Capacity(NamedTuple):
@@ -136,7 +151,7 @@ class _Capacity(NamedTuple):
 
 
 def _capacity(link: Link, case: Case) -> _Capacity:
-    now = linkstate.running(link, case.window)
+    now = case.window.links[link.subject]
     return _Capacity(
         linkstate.expected_generation(link, now).value, linkstate.expected_width(link, now).value
     )
@@ -146,7 +161,14 @@ def _demand(part: Part) -> _Capacity:
     return _Capacity(part.links[0].device_generation.value, part.links[0].device_width.value)
 
 
-@check("pcie-slot-limit", WARNING, each=whole, pace="survey", design=True)
+@check(
+    "pcie-slot-limit",
+    WARNING,
+    each=whole,
+    reads=Input.LINKS,
+    explains=symptoms(Reach.SAME_PARTS, "nic-port", aspect=Aspect.PCIE_PATH),
+    design=True,
+)
 def slot_limit(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The path can never carry what the GPU or data NIC can: a narrow slot, riser or chipset uplink, or a
     platform two generations older. One generation is info.
@@ -168,27 +190,33 @@ def slot_limit(machine: Machine, case: Case) -> Iterator[Verdict]:
         except Missing as missing:
             yield unknown_without(missing.fact).on(subject, [part])
     for link, parts in limited.items():
-        capacity, demand = _capacity(link, case), max(map(_demand, parts), key=lambda each: each.bandwidth)
-        narrow = capacity.width < demand.width
-        names = wording.listed(part.label for part in parts)
-        message = (
-            f"{link.name} can carry only {capacity} ({capacity.bandwidth:.1f} GB/s); "
-            f"{names} could use {demand} ({demand.bandwidth:.1f} GB/s)."
-        )
+        yield _too_slow_for(link, parts, case).on(link.subject, parts)
+
+
+def _too_slow_for(link: Link, parts: list[Part], case: Case) -> Verdict:
+    capacity, demand = _capacity(link, case), max(map(_demand, parts), key=lambda each: each.bandwidth)
+    narrow = capacity.width < demand.width
+    names = wording.listed(part.label for part in parts)
+    message = (
+        f"{link.name} can carry only {capacity} ({capacity.bandwidth:.1f} GB/s); "
+        f"{names} could use {demand} ({demand.bandwidth:.1f} GB/s)."
+    )
+    remedy = (
+        f"Move {names} to an x{demand.width} slot that is wired to the CPU, "
+        "and check lane sharing in the BIOS."
+    )
+    if link.is_chipset_uplink and (others := [part.label for part in link.serves if part not in parts]):
+        message += f" It also serves {wording.listed(others)}."
+    if not narrow:
         remedy = (
-            f"Move {names} to an x{demand.width} slot that is wired to the CPU, "
-            "and check lane sharing in the BIOS."
+            "Check that the BIOS does not cap the slot's speed; "
+            f"else it takes a Gen{demand.generation} platform."
         )
-        if link.is_chipset_uplink and (others := [part.label for part in link.serves if part not in parts]):
-            message += f" It also serves {wording.listed(others)}."
-        if not narrow:
-            remedy = (
-                "Check that the BIOS does not cap the slot's speed; "
-                f"else it takes a Gen{demand.generation} platform."
-            )
-        severity = WARNING if narrow or demand.generation - capacity.generation >= 2 else INFO
-        evidence = link.port_width, link.port_generation, link.device_width, link.device_generation
-        yield failed(message, remedy, *evidence, severity=severity).on(link.subject, parts)
+    severity = WARNING if narrow or demand.generation - capacity.generation >= 2 else INFO
+    evidence = link.port_width, link.port_generation, link.device_width, link.device_generation
+    return failed(
+        message, remedy, *evidence, brief=f"the path carries {capacity}, not {demand}", severity=severity
+    )
 
 
 def _limiting_link(part: Part, case: Case) -> Link | None:
@@ -201,6 +229,7 @@ def _limiting_link(part: Part, case: Case) -> Link | None:
     if narrowest and read[narrowest].bandwidth < 0.95 * _demand(part).bandwidth:
         return narrowest
     for link in hops:
-        _capacity(link, case)
-    case.machine.tree.top(part.function)
+        now = case.window.links[link.subject]
+        require(linkstate.expected_generation(link, now), linkstate.expected_width(link, now))
+    case.machine.tree.require_ancestry(part.function)
     return None

@@ -3,19 +3,9 @@
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import (
-    CRITICAL,
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpu_server,
-    gpus,
-    passed,
-    unknown_without,
-)
+from auditor.checks.base import Case, Input, check, gpu_server, gpus
+from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_without
 from auditor.facts import Fact, first
 from auditor.model.driver import Fault
 from auditor.model.machine import Machine
@@ -54,7 +44,7 @@ def _peer_ports(machine: Machine) -> dict[str, list[Part]]:
     return ports
 
 
-@check("pcie-acs", WARNING, each=gpu_server, pace="survey", design=True)
+@check("pcie-acs", WARNING, each=gpu_server, reads=Input.SURVEY, design=True)
 def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     """ACS redirects peer traffic at a switch port between GPUs, or between a GPU and its NIC. It is info in a
     guest, with vfio, or with `pci=config_acs`. Reading it takes root.
@@ -82,15 +72,15 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
                 if isolates or machine.is_guest
                 else fix,
                 control.map(hex),
+                brief="ACS sends peer traffic through the CPU",
                 severity=INFO if isolates else WARNING,
             )
         yield verdict.on(address, parts)
     if len(machine.gpus) + len(machine.nics) > 1:
-        for gpu in machine.gpus:
-            machine.tree.top(gpu.function)
+        machine.tree.require_ancestry(*(gpu.function for gpu in machine.gpus))
 
 
-@check("iommu-mode", WARNING, each=gpu_server, pace="survey")
+@check("iommu-mode", WARNING, each=gpu_server, reads=Input.CHECKUP)
 def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
     """Several GPUs on bare metal sit in translating IOMMU domains.
 
@@ -112,6 +102,7 @@ def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
         "which can slow or corrupt copies between them.",
         "Add `iommu=pt` to the kernel's command line, and reboot.",
         *(domains[gpu] for gpu in translated),
+        brief=f"the IOMMU translates for {len(translated)} GPUs",
     ).on("machine", translated)
 
 
@@ -127,22 +118,29 @@ def _domain(gpu: Part, case: Case) -> Fact[str]:
     return first(function.iommu_domain, logged) if logged.known else function.iommu_domain
 
 
-def _bar_size(gpu: Part) -> Fact[int]:
-    return first(gpu.function.bars.map(lambda bars: None if bars.unassigned else bars.largest), gpu.card.bar1)
+def _largest_bar(gpu: Part) -> Fact[int]:
+    return gpu.function.bars.map(lambda bars: None if bars.unassigned else bars.largest)
 
 
-@check("gpu-bar", WARNING, each=gpus, pace="survey")
+def _bar_sizes(gpu: Part, peers: list[Part]) -> tuple[Fact[int], list[int]]:
+    """A GPU's, and its peers' by the same measure: the driver's figure for BAR1 can be under the bus's."""
+    if _largest_bar(gpu).known:
+        own, theirs = _largest_bar(gpu), [_largest_bar(peer) for peer in peers]
+    else:
+        own, theirs = first(_largest_bar(gpu), gpu.card.bar1), [peer.card.bar1 for peer in peers]
+    return own, [size.value for size in theirs if size.known]
+
+
+@check("gpu-bar", WARNING, each=gpus, reads=Input.CHECKUP, explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost"))
 def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
-    """A GPU's largest BAR is smaller than that of its like. An unassigned BAR is critical.
+    """A GPU's largest BAR is smaller than on the others of its model. An unassigned BAR is critical.
 
     Cost: without its BAR the GPU cannot start; with a small one, peer-to-peer and GPUDirect can fail.
     Remedy: enable Above 4G Decoding and Resizable BAR in the BIOS.
     Benign when: one card is in display mode on purpose.
     """
-    bars, remedy = (
-        gpu.function.bars,
-        "Enable Above 4G Decoding and Resizable BAR in the BIOS, or boot with `pci=realloc`.",
-    )
+    bars = gpu.function.bars
+    remedy = "Enable Above 4G Decoding and Resizable BAR in the BIOS, or boot with `pci=realloc`."
     if gpu.function.responds.maybe is False:
         return None
     logged = case.window.checkup.log.map(
@@ -151,26 +149,26 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
         )
     )
     unassigned = bars.value.unassigned if bars.known else logged.known
-    # A driver that runs the GPU vouches for BARs that only look odd, unless its like show how they should
-    # look.
-    unlike = any(
+    # A driver that runs the GPU vouches for BARs that only look odd, unless its peers' look otherwise.
+    peers_differ = any(
         other.function.bars.map(lambda b: not b.unassigned).maybe for other in case.machine.peers(gpu)
     )
-    if unassigned and (gpu.card.fault.maybe is not Fault.NONE or unlike):
+    if unassigned and (gpu.card.fault.maybe is not Fault.NONE or peers_differ):
         return failed(
             f"{gpu.where} has a BAR with no address, so no driver can use it.",
             remedy,
             bars,
             logged,
+            brief=f"{gpu.label} has a BAR with no address",
             severity=CRITICAL,
         )
-    size = _bar_size(gpu)
-    sizes = [each.value for each in map(_bar_size, case.machine.peers(gpu)) if each.source == size.source]
+    size, sizes = _bar_sizes(gpu, case.machine.peers(gpu))
     if size.value >= max(sizes, default=0):
         return passed(f"Its largest BAR is {wording.size(size.value)}.")
     return failed(
         f"The largest BAR of {gpu.where} is {wording.size(size.value)}; "
-        f"its like have {wording.size(max(sizes))}.",
+        f"the others of its model have {wording.size(max(sizes))}.",
         remedy,
         size,
+        brief=f"the BAR of {gpu.label} is only {wording.size(size.value)}",
     )

@@ -4,29 +4,21 @@ from collections.abc import Iterator
 from itertools import combinations, product
 
 from auditor import wording
-from auditor.checks.base import (
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpu_server,
-    gpus,
-    passed,
-    unknown_because,
-)
+from auditor.checks.base import Case, Input, check, gpu_server, gpus
+from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import Fact, Missing, attempt
 from auditor.model.claims import Kind
 from auditor.model.machine import HIDDEN_BY_HYPERVISOR, UNDER_SWITCH, Machine, Near
 from auditor.model.parts import Part
+from auditor.model.vendor import Feature
 
 
 def _is_close(machine: Machine, gpu: Part, near: Near) -> bool:
     if machine.is_guest and near.path not in UNDER_SWITCH and len(machine.cpu_nodes) <= 1:
         raise Missing(HIDDEN_BY_HYPERVISOR)
     if machine.is_guest and near.path not in UNDER_SWITCH:
-        machine.node_of(gpu)
+        machine.require_node(gpu)
     return near.path in UNDER_SWITCH or (bool(near.same_socket) and not machine.is_behind_switch(gpu))
 
 
@@ -34,7 +26,7 @@ def _has_nic_on_switch(machine: Machine, gpu: Part) -> bool:
     return any(near.path in UNDER_SWITCH for near in (attempt(machine.neighbours, gpu, Kind.NIC) or [])[:1])
 
 
-@check("nic-placement", WARNING, each=gpus, pace="survey", design=True)
+@check("nic-placement", WARNING, each=gpus, reads=Input.SURVEY, design=True)
 def nic_placement(gpu: Part, case: Case) -> Verdict | None:
     """A GPU's nearest data NIC is on another socket, or off its switch while most other GPUs have one on
     theirs. Merely off its switch is info. Without switches, the same socket passes.
@@ -71,11 +63,12 @@ def nic_placement(gpu: Part, case: Case) -> Verdict | None:
             near.part.function.parent.source or "nvidia-smi",
             f"{gpu.subject} to {near.part.subject}",
         ),
+        brief=f"the NIC of {gpu.label} is {place}",
         severity=WARNING if near.same_socket is False or odd_one_out else INFO,
     )
 
 
-@check("nic-ratio", INFO, each=gpu_server, pace="survey", design=True)
+@check("nic-ratio", INFO, each=gpu_server, reads=Input.SURVEY, design=True)
 def nic_ratio(machine: Machine, case: Case) -> Verdict | None:
     """There is less than one data NIC for two GPUs, on a machine with four GPUs or more.
 
@@ -94,6 +87,7 @@ def nic_ratio(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The machine has {ratio}, so training across nodes will wait for the network.",
         "For training across nodes, add NICs of 25 Gb/s or more under the GPUs' switches.",
+        brief=ratio,
     ).on("machine", machine.gpus)
 
 
@@ -101,7 +95,7 @@ def _no_drives(machine: Machine) -> str:
     return "only spinning disks" if machine.host.spinning_only.maybe else "no NVMe drive"
 
 
-@check("nvme-placement", INFO, each=gpus, pace="survey", design=True)
+@check("nvme-placement", INFO, each=gpus, reads=Input.SURVEY, design=True)
 def nvme_placement(gpu: Part, case: Case) -> Verdict | None:
     """A GPU has no NVMe drive under its switch or, without switches, on its socket.
 
@@ -118,17 +112,25 @@ def nvme_placement(gpu: Part, case: Case) -> Verdict | None:
     machine.require_all(Kind.DRIVE)
     remedy = "For GPUDirect Storage, put an NVMe drive under each GPU's switch, or on its socket."
     if not neighbours:
-        return failed(f"The machine has {_no_drives(machine)} to feed its GPUs.", remedy).on(
-            "machine", machine.gpus
-        )
+        return failed(
+            f"The machine has {_no_drives(machine)} to feed its GPUs.", remedy, brief=_no_drives(machine)
+        ).on("machine", machine.gpus)
     near = neighbours[0]
     return failed(
         f"The drive nearest to {gpu.where} is {near.part.where}, reached across the CPU ({near.path}).",
         remedy,
+        brief=f"no drive is near {gpu.label}",
     )
 
 
-@check("nvme-per-socket", INFO, each=gpu_server, pace="survey", design=True)
+@check(
+    "nvme-per-socket",
+    INFO,
+    each=gpu_server,
+    reads=Input.SURVEY,
+    explains=symptoms(Reach.SAME_PARTS, "nvme-placement"),
+    design=True,
+)
 def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A socket has no NVMe drive.
 
@@ -141,7 +143,7 @@ def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
         machine.require_all(Kind.DRIVE)
     if not machine.host.sockets.known:
         if not machine.drives:
-            yield failed(f"The machine has {_no_drives(machine)}.", remedy)
+            yield failed(f"The machine has {_no_drives(machine)}.", remedy, brief=_no_drives(machine))
             return
         if machine.cpu_nodes and {machine.node_of(drive) for drive in machine.drives} >= set(
             machine.cpu_nodes
@@ -157,10 +159,12 @@ def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
             machine.require_all(Kind.DRIVE)
             spinning = " The machine has only spinning disks." if machine.host.spinning_only.maybe else ""
             local = [gpu for gpu in machine.gpus if machine.known_socket(gpu) == socket]
-            yield failed(f"Socket {socket} has no NVMe drive.{spinning}", remedy).on(f"socket{socket}", local)
+            yield failed(
+                f"Socket {socket} has no NVMe drive.{spinning}", remedy, brief="the socket has no NVMe drive"
+            ).on(f"socket{socket}", local)
 
 
-@check("topo-mismatch", INFO, each=gpu_server, pace="survey")
+@check("topo-mismatch", INFO, each=gpu_server, reads=Input.SURVEY)
 def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
     """`nvidia-smi topo -m` and the PCI tree disagree about the path between two devices.
 
@@ -168,7 +172,8 @@ def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
     Remedy: see which path NCCL uses, with `NCCL_DEBUG=INFO`, and give it a topology file if it is wrong.
     Benign when: the matrix was taken in a job or container that sees only some of the devices.
     """
-    if len(machine.nvidia_gpus) + len(machine.nics) < 2 or not machine.nvidia_gpus:
+    listed = machine.gpus_with(Feature.TOPOLOGY_MATRIX)
+    if len(listed) + len(machine.nics) < 2 or not listed:
         return None
     matrix, placed = machine.matrix.value, [gpu for gpu in machine.gpus if gpu.matrix_name]
     if not placed:
@@ -182,7 +187,7 @@ def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
         if (cell := machine.matrix_cell(a, b)) and not cell.startswith(("NV", "C2C"))
     ]
     if not cells:
-        machine.tree.top(placed[0].function)
+        machine.tree.require_ancestry(placed[0].function)
         return None
     has_node_class = "SOC" not in matrix.cells.values()
     wrong = [(a, b, cell) for a, b, cell in cells if not _agrees(machine, a, b, cell, has_node_class)]
@@ -195,6 +200,7 @@ def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
         f"nvidia-smi and the PCI tree disagree on {len(wrong)} of {len(cells)} paths. "
         f"It says that {wording.listed(examples)}.",
         "See which paths NCCL uses, with NCCL_DEBUG=INFO, and give it a topology file if they are wrong.",
+        brief=f"nvidia-smi disagrees on {wording.count(len(wrong), 'path')}",
     ).on("machine", dict.fromkeys(part for a, b, _ in wrong for part in (a, b)))
 
 

@@ -3,29 +3,29 @@
 from collections.abc import Iterator
 from statistics import multimode
 
-from auditor.checks.base import (
+from auditor.checks.base import Case, Input, check, gpus_with, whole
+from auditor.checks.heat import clock_lost
+from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.verdict import (
     CRITICAL,
     INFO,
     WARNING,
-    Case,
     Verdict,
-    check,
     failed,
-    nvidia_gpus,
     passed,
     unknown_because,
-    whole,
 )
-from auditor.checks.heat import clock_lost
-from auditor.facts import Fact
-from auditor.model.driver import POWER_BRAKE, Fault
+from auditor.facts import Fact, require
+from auditor.model.driver import Fault, Throttle
+from auditor.model.host import Sensor
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.vendor import Feature
 
 MAX_CPU_WATTS = 500  # No server CPU is rated higher, so capacity beyond this needs no exact figure.
 
 
-@check("power-brake", CRITICAL, each=nvidia_gpus, pace="sample")
+@check("power-brake", CRITICAL, each=gpus_with(Feature.POWER_BRAKE), reads=Input.SAMPLE)
 def power_brake(gpu: Part, case: Case) -> Verdict:
     """The hardware power brake is on. It is info if it was on in only a minority of the samples.
 
@@ -34,23 +34,25 @@ def power_brake(gpu: Part, case: Case) -> Verdict:
     Benign when: the site was switching power feeds at that moment.
     """
     states = case.window.states(gpu.subject)
-    braked = [state for state in states if (state.reasons.maybe or 0) & POWER_BRAKE]
+    braked = [state for state in states if Throttle.POWER_BRAKE in (state.reasons.maybe or ())]
     if not braked:
-        _ = states[-1].reasons.value
+        require(states[-1].reasons)
         return passed("The power brake is off.")
     held = 2 * len(braked) > sum(state.reasons.known for state in states)
     return failed(
         f"The power supply or the BMC {'is holding' if held else 'briefly pulled'} the power brake on "
         f"{gpu.where}.{clock_lost(gpu, braked[-1])}",
         "Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.",
-        braked[-1].reasons.map(hex), braked[-1].megahertz,
+        braked[-1].reasons,
+        braked[-1].megahertz,
+        brief=f"the power brake {'is' if held else 'was'} on for {gpu.label}",
         severity=CRITICAL if held else INFO,
-    )  # fmt: skip
+    )
 
 
-@check("power-limit", WARNING, each=nvidia_gpus, pace="checkup")
+@check("power-limit", WARNING, each=gpus_with(Feature.POWER_LIMIT), reads=Input.CHECKUP)
 def power_limit(gpu: Part, case: Case) -> Verdict:
-    """The enforced power limit is under 90% of the default, or differs among like GPUs.
+    """The enforced power limit is under 90% of the default, or differs among GPUs of one model.
 
     Cost: the GPU holds a lower clock under load, and the others wait for it.
     Remedy: restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
@@ -67,18 +69,26 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
             f"its {'intended limit' if case.limits.intended_power_watts else 'default'} is {intended:.0f} W"
         )
     elif abs(limit - usual) > 1 and abs(limit - intended) > 1:
-        against, intended = f"its like are at {usual:.0f} W", usual
+        against, intended = f"the others of its model are at {usual:.0f} W", usual
     else:
         return passed(f"Limited to {limit:.0f} W.")
     return failed(
         f"{gpu.where} is limited to {limit:.0f} W; {against}.",
-        f"Run `nvidia-smi -i {gpu.address} -pl {intended:.0f}`, or lift the cap in the BMC. "
+        f"Run `{gpu.power_limit_command(f'{intended:.0f}')}`, or lift the cap in the BMC. "
         "Declare a deliberate cap as intended_power_watts.",
-        enforced, default,
-    )  # fmt: skip
+        enforced,
+        default,
+        brief=f"{gpu.label} is limited to {limit:.0f} of {intended:.0f} W",
+    )
 
 
-@check("psu", CRITICAL, each=whole, pace="checkup")
+@check(
+    "psu",
+    CRITICAL,
+    each=whole,
+    reads=Input.SAMPLE | Input.CHECKUP,
+    explains=symptoms(Reach.ANYWHERE, "power-brake"),
+)
 def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A power supply has failed, or a GPU lacks its power cables. It is a warning if the supplies together
     give less than the GPUs' and CPUs' watts plus 300, which is for memory, drives, NICs and fans.
@@ -89,26 +99,23 @@ def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     """
     for gpu in machine.gpus:
         if Fault.UNPOWERED in (gpu.card.fault.maybe, case.window.latest(gpu.subject).fault.maybe):
-            yield failed(f"{gpu.where} lacks external power.", "Connect all of its power cables.").on(
-                gpu.subject, [gpu]
-            )
+            yield failed(
+                f"{gpu.where} lacks external power.",
+                "Connect all of its power cables.",
+                brief=f"{gpu.label} lacks external power",
+            ).on_part(gpu)
     if Fault.UNPOWERED in (machine.driver.fault.maybe, *(machine.driver.unidentified.maybe or {}).values()):
         yield failed(
-            "The driver says that a GPU lacks external power.", "Connect all the GPUs' power cables."
+            "The driver says that a GPU lacks external power.",
+            "Connect all the GPUs' power cables.",
+            brief="a GPU lacks external power",
         )
-    sensors, remedy = case.window.checkup.sensors, "Check its cord and feed, then replace it."
+    sensors = case.window.checkup.sensors
     reported = [sensor for sensor in sensors.maybe or () if sensor.kind == "psu"]
-    for sensor in reported:
-        evidence = Fact(sensor.reading, sensor.source, sensor.name)
-        verdict = failed(f"Power supply {sensor.name} {sensor.problem}.", remedy, evidence)
-        # A redundancy sensor only repeats a supply's own failure.
-        if not (
-            sensor.problem.startswith("reports Redundancy") and sum(bool(s.problem) for s in reported) > 1
-        ):
-            yield (verdict if sensor.problem else passed(f"{sensor.reading}.")).on(f"psu:{sensor.name}")
+    yield from _judge_sensors(reported)
     for supply in () if reported else machine.host.supplies.maybe or ():
         if supply.problem:
-            yield failed(f"Power supply {supply.name} {supply.problem}.", remedy).on(f"psu:{supply.name}")
+            yield _failed_supply(supply.name, supply.problem)
     if machine.gpus and not machine.is_guest:
         verdict = _capacity(machine, case)
         if verdict.outcome == "pass" and not reported:
@@ -116,10 +123,30 @@ def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
         yield verdict
 
 
+def _judge_sensors(sensors: list[Sensor]) -> Iterator[Verdict]:
+    several_fail = sum(bool(sensor.problem) for sensor in sensors) > 1
+    for sensor in sensors:
+        if not sensor.problem:
+            yield passed(f"{sensor.reading}.").on(f"psu:{sensor.name}")
+        elif not (sensor.of_redundancy and several_fail):  # It would only repeat a supply's own failure.
+            yield _failed_supply(
+                sensor.name, sensor.problem, Fact(sensor.reading, sensor.source, sensor.name)
+            )
+
+
+def _failed_supply(name: str, problem: str, *evidence: Fact[str]) -> Verdict:
+    return failed(
+        f"Power supply {name} {problem}.",
+        "Check its cord and feed, then replace it.",
+        *evidence,
+        brief=f"the supply {problem}",
+    ).on(f"psu:{name}")
+
+
 def _capacity(machine: Machine, case: Case) -> Verdict:
     ratings = [supply.watts for supply in machine.host.supplies.maybe or ()]
     if not ratings or None in ratings:
-        _ = case.window.checkup.sensors.value, machine.host.supplies.value
+        require(case.window.checkup.sensors, machine.host.supplies)
         return unknown_because(
             "The firmware does not give the supplies' ratings.", "Read them off their labels."
         )
@@ -135,12 +162,14 @@ def _capacity(machine: Machine, case: Case) -> Verdict:
             "and the machine needs "
             f"{'' if cpus.known else 'over '}{needed:.0f} W.",
             "Fit more or larger supplies, or lower the GPUs' power limits.",
-            Fact(capacity, "dmidecode", "Max Power Capacity"), cpus,
+            Fact(capacity, "dmidecode", "Max Power Capacity"),
+            cpus,
+            brief=f"the supplies give {capacity} of {needed:.0f} W",
             severity=WARNING,
-        ).on("machine", machine.gpus)  # fmt: skip
+        ).on("machine", machine.gpus)
     if not cpus.known and capacity < needed + MAX_CPU_WATTS * len(machine.host.sockets.value):
         return unknown_because(
-            "The supplies are close to what is needed, and the CPUs' watts are unseen.",
+            "The supplies are close to what is needed, and the CPUs' watts are unknown.",
             "Add them from the data sheet.",
         )
     return passed(f"The supplies give {capacity} W, and the GPUs can draw {gpu_watts:.0f} W.")

@@ -4,23 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import (
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpu_server,
-    passed,
-    unknown_because,
-    whole,
-)
+from auditor.checks.base import Case, Input, check, gpu_server, whole
+from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
 from auditor.model.host import Dimm
 from auditor.model.machine import Machine
+from auditor.model.parts import Part
 
 
-@check("gpu-mixed", INFO, each=gpu_server, pace="survey")
+@check("gpu-mixed", INFO, each=gpu_server, reads=Input.SURVEY)
 def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
     """The GPUs differ in model or memory.
 
@@ -31,12 +23,9 @@ def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
     gpus = machine.gpus
     if len(gpus) < 2:
         return None
-    models = (
-        {gpu.pci_id for gpu in gpus} if all(gpu.pci_id for gpu in gpus) else {gpu.model.value for gpu in gpus}
-    )
     memories = [gpu.card.memory.value for gpu in gpus if gpu.card.memory.known]
     # ECC takes 6% of a card's memory.
-    if len(models) == 1 and min(memories, default=0) >= 0.9 * max(memories, default=0):
+    if _are_one_model(gpus) and min(memories, default=0) >= 0.9 * max(memories, default=0):
         return passed(f"All {len(gpus)} are alike.")
     kinds = Counter(
         f"{gpu.model.maybe or gpu.pci_id}"
@@ -47,10 +36,21 @@ def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
         f"The GPUs differ: {wording.listed(f'{number} x {kind}' for kind, number in kinds.items())}. "
         "Data-parallel steps wait for the slowest.",
         "Keep each job on GPUs of one model, with CUDA_VISIBLE_DEVICES.",
+        brief="the GPUs differ in model or memory",
     ).on("machine", gpus)
 
 
-@check("host-memory", WARNING, each=gpu_server, pace="survey")
+def _are_one_model(gpus: list[Part]) -> bool:
+    """One model can be sold under several ids, and the driver then gives them one name."""
+    names = {gpu.card.name.maybe for gpu in gpus}
+    if len(names) == 1 and None not in names:
+        return True
+    if all(gpu.pci_id for gpu in gpus):
+        return len({gpu.model_key for gpu in gpus}) == 1
+    return len({gpu.model.value for gpu in gpus}) == 1
+
+
+@check("host-memory", WARNING, each=gpu_server, reads=Input.SURVEY)
 def host_memory(machine: Machine, case: Case) -> Verdict:
     """RAM is under 90% of the GPUs' total memory. Under twice the total is info. A checkpoint or a model
     passes through RAM on its way to the GPUs, so it takes once their memory, less what the kernel reserves.
@@ -70,11 +70,18 @@ def host_memory(machine: Machine, case: Case) -> Verdict:
         f"The machine has {sizes}. Three times, {wording.size(3 * total)}, is comfortable.",
         f"Add RAM, to {wording.size(case.limits.advised_memory_ratio * total)} or more.",
         ram,
+        brief=f"{wording.size(ram.value)} of RAM for {wording.size(total)} on the GPUs",
         severity=WARNING if ratio < case.limits.min_memory_ratio else INFO,
     ).on("machine", machine.gpus)
 
 
-@check("memory-channels", WARNING, each=whole, pace="survey")
+@check(
+    "memory-channels",
+    WARNING,
+    each=whole,
+    reads=Input.SURVEY,
+    explains=symptoms(Reach.SAME_SUBJECT, "numa-memory"),
+)
 def memory_channels(machine: Machine, case: Case) -> Iterator[Verdict]:
     """DIMMs are spread unevenly over sockets or channels. Memory is interleaved over equal channels, so one
     odd channel slows all of it. Leaving channels empty in an even pattern, such as four of six, is info.
@@ -96,6 +103,7 @@ def memory_channels(machine: Machine, case: Case) -> Iterator[Verdict]:
                 f"Socket {number} has {wording.count(len(sizes), 'DIMM')} ({wording.size(sum(sizes))}), "
                 f"and another has {len(best)} ({wording.size(sum(best))}).",
                 "Fit the same DIMMs to every socket.",
+                brief="its DIMMs differ from another socket's",
             )
         yield verdict.on(
             f"socket{number}", [gpu for gpu in machine.gpus if machine.known_socket(gpu) == number]
@@ -125,19 +133,20 @@ def _judge_channels(socket: int, dimms: list[Dimm]) -> Verdict:
     details = wording.listed(
         f"{name} {f'has {wording.size(size)}' if size else 'is empty'}" for name, size in odd.items()
     )
+    how_many, cost = "most", ""
+    if len(filled) < len(channels):
+        how_many = f"{len(channels) - len(odd)} of {len(channels)}"
+        cost = f" Memory bandwidth is at most {len(filled) / len(channels):.0%} of what it could be."
     return failed(
-        f"On socket {socket}, {len(channels) - len(odd)} of {len(channels)} memory channels hold "
-        f"{wording.size(usual)}; "
-        f"channel {details}. Memory bandwidth is at most {len(filled) / len(channels):.0%} of what it could "
-        "be."
-        if len(filled) < len(channels)
-        else f"On socket {socket}, most memory channels hold {wording.size(usual)}; channel {details}.",
+        f"On socket {socket}, {how_many} memory channels hold {wording.size(usual)}; "
+        f"channel {details}.{cost}",
         f"Fit or reseat DIMMs, starting at {next(dimm.locator for dimm in dimms if dimm.channel in odd)}.",
+        brief="its memory channels are unevenly filled",
         severity=INFO if even else WARNING,
     )
 
 
-@check("cpu-capacity", WARNING, each=gpu_server, pace="survey")
+@check("cpu-capacity", WARNING, each=gpu_server, reads=Input.SURVEY)
 def cpu_capacity(machine: Machine, case: Case) -> Verdict:
     """There are fewer than two threads for each GPU: one launches its kernels, and one drives NCCL or loads
     data. Under six cores for each GPU is info, since decoding and augmenting data takes several more. So is a
@@ -158,11 +167,21 @@ def cpu_capacity(machine: Machine, case: Case) -> Verdict:
                 f"The machine has {wording.count(fact.value, noun)} for {wording.count(gpus, 'GPU')}; "
                 f"{least * gpus:g} would keep them fed."
             )
-            return failed(message, remedy, fact, severity=severity).on("machine", machine.gpus)
-    if (host.top_megahertz.maybe or limits.advised_megahertz) < limits.advised_megahertz:
+            return failed(
+                message,
+                remedy,
+                fact,
+                brief=f"{wording.count(fact.value, noun)} for {wording.count(gpus, 'GPU')}",
+                severity=severity,
+            ).on("machine", machine.gpus)
+    if host.top_megahertz.known and host.top_megahertz.value < limits.advised_megahertz:
         message = f"The CPUs reach only {host.top_megahertz.value} MHz, which slows the launch of kernels."
         return failed(
-            message, "Enable turbo in the BIOS, or fit faster CPUs.", host.top_megahertz, severity=INFO
+            message,
+            "Enable turbo in the BIOS, or fit faster CPUs.",
+            host.top_megahertz,
+            brief=f"the CPUs reach only {host.top_megahertz.value} MHz",
+            severity=INFO,
         )
     return passed(
         f"{host.cores.value} cores and {host.threads.value} threads for {wording.count(gpus, 'GPU')}."

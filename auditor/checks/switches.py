@@ -3,19 +3,9 @@
 from collections.abc import Iterator
 
 from auditor import wording
-from auditor.checks.base import (
-    INFO,
-    WARNING,
-    Case,
-    Verdict,
-    check,
-    failed,
-    gpus,
-    passed,
-    unknown_without,
-    whole,
-)
-from auditor.facts import Missing, first
+from auditor.checks.base import Case, Input, check, gpus, whole
+from auditor.checks.verdict import INFO, WARNING, Verdict, failed, or_unknown, passed, unknown_without
+from auditor.facts import first
 from auditor.model import linkstate
 from auditor.model.claims import Kind
 from auditor.model.machine import Machine
@@ -30,7 +20,7 @@ def _shared_uplinks(machine: Machine) -> list[Link]:
     ]
 
 
-@check("pcie-oversubscription", INFO, each=whole, pace="survey", design=True)
+@check("pcie-oversubscription", INFO, each=whole, reads=Input.LINKS, design=True)
 def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
     """More than two GPUs' worth of lanes share one uplink.
 
@@ -39,20 +29,16 @@ def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
     Benign when: the GPUs talk mostly to each other, which a single root makes faster.
     """
     for link in _shared_uplinks(machine):
-        try:
-            yield _judge_uplink(link, case).on(link.subject, link.serves)
-        except Missing as missing:
-            yield unknown_without(missing.fact).on(link.subject, link.serves)
+        yield or_unknown(_judge_uplink, link, case).on(link.subject, link.serves)
     if len(machine.gpus) > 1 and not _shared_uplinks(machine):
         machine.require_all(Kind.GPU)
-        for gpu in machine.gpus:
-            machine.tree.top(gpu.function)
+        machine.tree.require_ancestry(*(gpu.function for gpu in machine.gpus))
         yield (unknown_without(INVENTED) if machine.is_guest else passed("No GPUs share an uplink."))
 
 
 def _judge_uplink(link: Link, case: Case) -> Verdict:
     below = [part for part in link.serves if part.kind is Kind.GPU]
-    lanes = first(linkstate.expected_width(link, linkstate.running(link, case.window)), link.device_width)
+    lanes = first(linkstate.expected_width(link, case.window.links[link.subject]), link.device_width)
     if lanes.known or link.invented or not link.device.bandwidth.known:
         worth = sum(gpu.links[0].device_width.value for gpu in below) / lanes.value
         uplink = f"x{lanes.value}"
@@ -69,10 +55,11 @@ def _judge_uplink(link: Link, case: Case) -> Verdict:
         "Spread the GPUs over more root ports, if the server has a mode for it.",
         lanes,
         link.device.bandwidth,
+        brief=f"{len(below)} GPUs share one {uplink} uplink",
     )
 
 
-@check("pcie-switch-depth", WARNING, each=gpus, pace="survey", design=True)
+@check("pcie-switch-depth", WARNING, each=gpus, reads=Input.SURVEY, design=True)
 def switch_depth(gpu: Part, case: Case) -> Verdict | None:
     """More than two switch layers lie above a GPU. It is info on an NVSwitch baseboard, whose layers are
     fixed. Bridges inside a GPU, a NIC or a chipset, and Broadcom's virtual levels, are no layer.
@@ -88,7 +75,7 @@ def switch_depth(gpu: Part, case: Case) -> Verdict | None:
         switch for switch in reversed(machine.tree.switches(gpu.function)) if machine.tree.is_chip(switch)
     ]
     if len(layers) <= allowed:
-        machine.tree.top(gpu.function)
+        machine.tree.require_ancestry(gpu.function)
         return passed(f"{wording.count(len(layers), 'switch layer')} above it.")
     culprit = layers[allowed]
     below = [
@@ -101,5 +88,6 @@ def switch_depth(gpu: Part, case: Case) -> Verdict | None:
         if machine.has_nvswitch
         else "Move the GPUs to slots nearer the CPU.",
         *(switch.parent for switch in layers),
+        brief=f"{len(layers)} switch layers lie above a GPU",
         severity=INFO if machine.has_nvswitch else WARNING,
     ).on(culprit.address, below)

@@ -223,7 +223,8 @@ def demo(
     if name not in demos:
         raise InputError(f"there is no demo `{name}`; choose from {', '.join(demos)}")
     evidence = gather([demos[name]], None)
-    evidence.header.notes.append(f"A {evidence.header.origin} demo: {evidence.header.description}")
+    header = evidence.header
+    header.notes.append(f"A {header.origin} demo: {header.description or 'a real machine.'}")
     done = audit(evidence)
     emit(_render(style, done.report, lambda: _full_report(done), verbose, output), output)
     if style is ReportFormat.TEXT:

@@ -85,7 +85,7 @@ def compare(
         comparison = comparing.compare(counted())
     if comparison.groups:
         emit(
-            as_json(comparison)
+            as_json(comparison.as_comparison())
             if style is CompareFormat.JSON
             else terminal.draw(lambda screen: groups.write(screen, comparison))
         )

@@ -20,7 +20,14 @@ def expired(report: Report, *, keep_findings: bool) -> Report:
         if keep_findings and result.verdict == "fail":
             return result
         return replace(
-            result, verdict="unknown", waived=False, message=f"{_WHY} {_HOW}", remedy=_HOW, evidence=[]
+            result,
+            verdict="unknown",
+            waived=False,
+            message=f"{_WHY} {_HOW}",
+            remedy=_HOW,
+            evidence=[],
+            brief=None,
+            caused_by=None,
         )
 
     return replace(

@@ -22,7 +22,9 @@ class LatestReport:
     def __init__(self, interval: float) -> None:
         self.stale_after = expiry.stale_after(interval)
         self._exposition = Exposition()
-        self._published = _Published(Report(SCHEMA, "unknown", [], []), Liveness({}), b"", -self.stale_after)
+        self._published = _Published(
+            Report(schema=SCHEMA, status="unknown", gpus=[], results=[]), Liveness({}), b"", -self.stale_after
+        )
         self._first_published = threading.Event()
         self._expired: tuple[_Published, bool, bytes] | None = None
         self.heartbeat = self._started = time.monotonic()

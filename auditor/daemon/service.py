@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from auditor.audit import describe, pipeline, policy
+from auditor.audit import policy
 from auditor.audit.full_report import full_report
-from auditor.checks import CHECKS
-from auditor.checks.base import Case
+from auditor.audit.pipeline import Auditor
 from auditor.daemon import state
 from auditor.daemon.control import Control
 from auditor.daemon.http import Server
@@ -28,15 +28,13 @@ from auditor.jobs import baseline
 from auditor.live.child import Deadline
 from auditor.live.probe import Probe
 from auditor.live.udev import DeviceEvents
-from auditor.model import layout
-from auditor.model.results import Result
+from auditor.model.machine import Machine
 from auditor.model.window import RATE_SECONDS
 from auditor.recording import Recording
 from auditor.sources import assemble
 from auditor.wording import printable
 
 log = logging.getLogger("auditor")
-PACES = {"survey", "checkup", "links", "sample"}
 EVENT_SETTLING_SECONDS = 0.2  # One hot-plug sends a burst of events.
 
 
@@ -56,7 +54,7 @@ class Settings(Struct):
 class Daemon:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._read_rules()
+        self._auditor = self._new_auditor()
         if settings.textfile and not settings.textfile.parent.is_dir():
             raise InputError(
                 f"cannot write {settings.textfile}: there is no folder {settings.textfile.parent}"
@@ -71,7 +69,7 @@ class Daemon:
         self._probe = Probe(settings.root, Deadline(settings.timeout, self._beat))
         self._probe.waits_for_bmc = False
         self._watcher = Watcher(self._probe, self._state, settings.interval, settings.root_evidence)
-        self._results: dict[str, list[Result]] = {}
+        self._machine: Machine | None = None
         self._throttling, self._sampled = ThrottleClock(), time.monotonic()
         self._pause_ends: float | None = None
         self._reload_wanted = False
@@ -79,12 +77,9 @@ class Daemon:
         signal.set_wakeup_fd(wakeup_writer)
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reload_wanted", True))
 
-    def _read_rules(self) -> None:
+    def _new_auditor(self) -> Auditor:
         path = self._settings.baseline
-        self._policy, self._baseline = (
-            policy.load(self._settings.config),
-            baseline.load(path) if path else None,
-        )
+        return Auditor(policy.load(self._settings.config), baseline.load(path) if path else None)
 
     def _beat(self) -> None:
         self._latest.heartbeat = time.monotonic()
@@ -122,30 +117,18 @@ class Daemon:
         if self._pause_ends is not None and self._sampled >= self._pause_ends:
             self._hold(0)
         self._watcher.history.seconds = max(
-            RATE_SECONDS, 2 * self._policy.thresholds.sustained_throttle_seconds
+            RATE_SECONDS, 2 * self._auditor.policy.thresholds.sustained_throttle_seconds
         )
-        machine, window, paces = (*self._replayed, set()) if self._replayed else self._watcher.step()
-        case = Case(machine, window, self._policy.thresholds, self._baseline)
-        if not self._results:
-            paces = PACES
-        for check in CHECKS.values():
-            if check.pace in paces:
-                self._results[check.id] = pipeline.run_checks([check], case, self._policy)
-        if "checkup" in paces:
-            self._layout = layout.project(machine, window)
-        if "links" in paces:
-            self._links = describe.link_rows(case)
-        report = pipeline.report_on(
-            case,
-            [r for results in self._results.values() for r in results],
-            self._layout,
-            self._links,
-            time.time(),
+        machine, window = self._replayed or self._watcher.step()
+        audit = self._auditor.audit(machine, window, time.time())
+        elapsed = min(self._sampled - before, 2 * self._settings.interval)
+        report = replace(
+            audit.report, gpus=[self._throttling.advance(row, elapsed) for row in audit.report.gpus]
         )
-        self._throttling.advance(report.gpus, min(self._sampled - before, 2 * self._settings.interval))
         self._outputs.save_state(self._state)
         metrics = self._latest.publish(report, self._pause_ends is not None)
-        self._outputs.publish(report, metrics, lambda: full_report(case, report), urgent="survey" in paces)
+        resurveyed, self._machine = machine is not self._machine, machine
+        self._outputs.publish(report, metrics, lambda: full_report(audit.case, report), urgent=resurveyed)
 
     def _wait(self, until: float) -> None:
         """Always looks once, so that requests are heard even when sampling takes all the time."""
@@ -172,11 +155,10 @@ class Daemon:
     def _reload(self) -> None:
         self._reload_wanted = False
         try:
-            self._read_rules()
+            self._auditor = self._new_auditor()
         except InputError as error:
             log.error("not reloaded, and the old configuration stays: %s", error)
             return
-        self._results.clear()
         self._watcher.hardware_changed()
         log.info("reloaded the configuration")
 

@@ -7,9 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from auditor.model import pci
-from auditor.model.claims import Kind
-from auditor.model.layout import Device, pair
 from auditor.model.machine import Identity, Machine
+from auditor.model.roster import roster
 from auditor.model.window import LoadedLink
 
 FORMAT = 1
@@ -24,41 +23,11 @@ class State(Struct):
     loaded_links: dict[str, LoadedLink] = {}
     paused_until: float = 0.0
 
-    def meet(self, machine: Machine) -> None:
-        """Learn the machine's GPUs, and tell it which of the old ones are gone."""
+    def update(self, machine: Machine) -> None:
         if (boot_id := machine.host.boot_id.maybe) != self.boot_id:
             # Links train anew at boot. Keeping the old reading would blame a riser that was just mended.
             self.boot_id, self.loaded_links = boot_id, {}
-        if Kind.GPU not in machine.complete and not machine.sources.get("nvml"):
-            return  # Seeing nothing is no proof of loss.
-        present = [
-            Identity(
-                g.subject,
-                g.card.index.maybe,
-                g.model.maybe,
-                g.card.uuid.maybe,
-                g.card.serial.maybe,
-                g.slot,
-                machine.known_node(g),
-            )
-            for g in machine.gpus
-        ]
-        known = {(gpu.address, gpu.uuid): gpu for gpu in self.gpus}
-        for gpu in present:
-            # A survey can catch a GPU half removed, with its files already gone.
-            before = known.get((gpu.address, gpu.uuid), gpu)
-            gpu.slot, gpu.numa_node = (
-                gpu.slot or before.slot,
-                before.numa_node if gpu.numa_node is None else gpu.numa_node,
-            )
-        _, missing, _ = pair([_as_device(gpu) for gpu in self.gpus], [_as_device(gpu) for gpu in present])
-        gone = {(device.address, device.serial) for device in missing}
-        machine.vanished = [gpu for gpu in self.gpus if (gpu.address, gpu.uuid) in gone]
-        self.gpus = [*present, *machine.vanished]
-
-
-def _as_device(gpu: Identity) -> Device:
-    return Device(Kind.GPU, id="gpu", address=gpu.address, slot=gpu.slot, serial=gpu.uuid)
+        self.gpus = roster(machine).known
 
 
 def load(folder: Path | None) -> State:

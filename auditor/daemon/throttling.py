@@ -1,5 +1,7 @@
 """Counts the time that each GPU spends throttled."""
 
+from msgspec.structs import replace
+
 from auditor.audit.report import GpuRow
 
 
@@ -11,18 +13,19 @@ class ThrottleClock:
         self._drivers: dict[tuple[str | None, str], float] = {}
         self._added: dict[tuple[str | None, str], float] = {}  # Since the driver's counter last moved.
 
-    def advance(self, rows: list[GpuRow], seconds: float) -> None:
-        for row in rows:
-            if row.throttled is None:
-                continue
-            counted, row.throttled_seconds = row.throttled_seconds or {}, {}
-            for reason, active in row.throttled.items():
-                key = row.address, reason
-                before = self._drivers.get(key, 0.0)
-                self._drivers[key] = now = counted.get(reason, before)
-                gain = seconds * active
-                self._added[key] = self._added.get(key, 0.0) + gain
-                if now != before:
-                    gain += max(now - before - self._added.pop(key), 0)
-                self._totals[key] = self._totals.get(key, 0.0) + gain
-                row.throttled_seconds[reason] = round(self._totals[key], 3)
+    def advance(self, row: GpuRow, seconds: float) -> GpuRow:
+        """The row with its totals after this much more time."""
+        if row.throttled is None:
+            return row
+        counted, totals = row.throttled_seconds or {}, {}
+        for reason, active in row.throttled.items():
+            key = row.address, reason
+            before = self._drivers.get(key, 0.0)
+            self._drivers[key] = now = counted.get(reason, before)
+            gain = seconds if active else 0.0
+            self._added[key] = self._added.get(key, 0.0) + gain
+            if now != before:
+                gain += max(now - before - self._added.pop(key), 0)
+            self._totals[key] = self._totals.get(key, 0.0) + gain
+            totals[reason] = round(self._totals[key], 3)
+        return replace(row, throttled_seconds=totals)

@@ -11,12 +11,13 @@ from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.facts import Gap
 from auditor.live.probe import Probe
-from auditor.model import linkstate
 from auditor.model.driver import Fault
+from auditor.model.linkstate import LinkTracker
 from auditor.model.machine import Machine
-from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Running, Sample, Window
+from auditor.model.vendor import Feature
+from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Sample, Window
 from auditor.recording import Frame, Reader
-from auditor.sources import assemble, config_space, sysfs
+from auditor.sources import assemble, config_space, readings, sysfs
 
 SAMPLES_PER_CHECKUP = 5
 SURVEY_SECONDS = 300.0
@@ -60,18 +61,13 @@ class History:
 
 class Watcher:
     def __init__(self, probe: Probe, saved: State, interval: float, root_evidence: Path | None) -> None:
-        self._probe, self._state, self._interval, self._root_evidence = (
-            probe,
-            saved,
-            interval,
-            root_evidence,
-        )
+        self._probe, self._state = probe, saved
+        self._interval, self._root_evidence = interval, root_evidence
         self.history = History(RATE_SECONDS)
         self._machine: Machine | None = None
         self._outline: object = None
-        self._link_readings: object = None
-        self._running: dict[str, Running] = {}
-        self._samples_taken = self._steady_samples = self._retries = 0
+        self._links = LinkTracker([], {})
+        self._samples_taken = self._retries = 0
         self._survey_due = self._renewal_due = self._rest_ends = 0.0
         self._retry_due = math.inf
         self._root_evidence_stamp: float | None = None
@@ -86,50 +82,35 @@ class Watcher:
             self._probe.commands.close()
         self._outline, self._samples_taken = None, 0
 
-    def step(self) -> tuple[Machine, Window, set[str]]:
-        """Read what is due. Returns the paces at which checks have something new to judge."""
-        paces, paused = {"sample"}, self._probe.nvml.withheld is not None
+    def step(self) -> tuple[Machine, Window]:
+        """Read what is due."""
+        paused = self._probe.nvml.withheld is not None
         self._read_root_evidence()
         reader = self._probe.reader()
         # During a reset, devices come and go; the picture from before the pause is kept.
         if self._machine is None or (not paused and self._needs_survey(reader, self._machine)):
             self._machine, self._samples_taken = self._survey(), 0
-            paces.add("survey")
+            self._links = LinkTracker(self._machine.links, self._state.loaded_links)
             reader = self._probe.reader()
         machine, history = self._machine, self.history
-        history.add_sample(assemble.sample(reader, machine))
+        history.add_sample(readings.sample(reader, machine))
         if self._samples_taken % SAMPLES_PER_CHECKUP == 0:
-            history.add_checkup(assemble.checkup(reader, machine))
-            paces.add("checkup")
+            history.add_checkup(readings.checkup(reader, machine))
         self._samples_taken += 1
-        current = list(history.recent)
-        linkstate.remember_loaded(machine.links, current, self._state.loaded_links)
-        self._plan_retry(machine, current[-1])
-        self._let_idle_gpus_sleep(machine, current)
-        # A GPU that has stopped answering must not go on passing on its last readings.
-        if any(
-            not state.celsius.known and before.gpus.get(gpu, state).celsius.known
-            for before in current
-            for gpu, state in current[-1].gpus.items()
-        ):
-            current = current[-1:]
-        window = Window(history.samples, current, history.checkups, self._state.loaded_links, paused=paused)
-        if self._links_have_settled(history.recent[-1]) and "checkup" not in paces:
-            window.running = self._running
-        else:
-            self._running = window.running
-            paces.add("links")
-        return machine, window, paces
-
-    def _links_have_settled(self, sample: Sample) -> bool:
-        """Links rarely change, and judging them is a third of a sample's work."""
-        readings = (
-            sample.links,
-            [(state.width, state.generation, state.awake) for state in sample.gpus.values()],
+        recent = list(history.recent)
+        self._links.follow(recent)
+        self._state.loaded_links = dict(self._links.loaded)
+        self._plan_retry(machine, recent[-1])
+        self._let_idle_gpus_sleep(machine, recent)
+        return machine, Window(
+            samples=history.samples,
+            # A GPU that has stopped answering must not go on passing on its last readings.
+            current=recent[-1:] if _has_fallen_silent(recent) else recent,
+            checkups=history.checkups,
+            links=self._links.running,
+            loaded_links=self._links.loaded,
+            paused=paused,
         )
-        self._steady_samples = self._steady_samples + 1 if readings == self._link_readings else 0
-        self._link_readings = readings
-        return self._steady_samples >= SETTLING_SAMPLES
 
     def _outline_of(self, reader: Reader, machine: Machine) -> object:
         """A few cheap reads that change when a survey would. udev's events do not reach every container."""
@@ -144,7 +125,7 @@ class Watcher:
     def _needs_survey(self, reader: Reader, machine: Machine) -> bool:
         now, session = time.monotonic(), self._probe.nvml
         if now >= self._retry_due or self._outline_of(reader, machine) != self._outline:
-            self._probe.commands.forget(assemble.LSPCI, assemble.LSPCI_IN_FULL, assemble.TOPO)
+            self._probe.commands.forget(*assemble.DEVICE_LISTINGS)
             if reader.guarded(lambda: sysfs.sleepers(reader, machine)):
                 session.release()  # Renewing would start NVML, and perhaps for no GPU that is awake.
             session.renew()
@@ -158,8 +139,8 @@ class Watcher:
     def _survey(self) -> Machine:
         self._probe.nvml.resting.clear()
         reader = self._probe.reader()
-        machine = assemble.survey(reader, remembered=self._state.gpus)
-        self._state.meet(machine)
+        machine = assemble.survey(reader, seen_before=self._state.gpus)
+        self._state.update(machine)
         # From the survey's own reads, so that a change during it is seen by the next step.
         self._outline = self._outline_of(reader, machine)
         now = time.monotonic()
@@ -174,9 +155,12 @@ class Watcher:
         faults = {state.fault.maybe for state in sample.gpus.values()} | {
             gpu.card.fault.maybe for gpu in machine.gpus
         }
-        if machine.nvidia_gpus or machine.driver.fault.maybe is not Fault.UNREACHABLE:
+        if machine.gpus_with(Feature.DRIVER_HEALTH) or machine.driver.fault.maybe is not Fault.UNREACHABLE:
             faults.add(machine.driver.fault.maybe)
-        unlisted = any(not (gpu.card.fault.known or gpu.function.asleep.maybe) for gpu in machine.nvidia_gpus)
+        unlisted = any(
+            not (gpu.card.fault.known or gpu.function.asleep.maybe)
+            for gpu in machine.gpus_with(Feature.DRIVER_HEALTH)
+        )
         if not (faults - {None, Fault.NONE} or unlisted or self._probe.nvml.troubled):
             self._retries, self._retry_due = 0, math.inf
         elif self._retry_due == math.inf:
@@ -192,7 +176,7 @@ class Watcher:
             session.resting.clear()
         idle = {
             gpu.subject
-            for gpu in machine.nvidia_gpus
+            for gpu in machine.gpus_with(Feature.DRIVER_HEALTH)
             if gpu.function.may_sleep.maybe and recent[-1].gpus[gpu.subject].awake is False
         }
         if idle:
@@ -222,6 +206,11 @@ class Watcher:
         before, self._probe.privileged = self._probe.privileged, Frame(0, {(e.op, e.key): e for e in wanted})
         if _settings(before) != _settings(self._probe.privileged):
             self._survey_due = 0
+
+
+def _has_fallen_silent(recent: list[Sample]) -> bool:
+    silent = [gpu for gpu, state in recent[-1].gpus.items() if not state.celsius.known]
+    return any(gpu in sample.gpus and sample.gpus[gpu].celsius.known for sample in recent for gpu in silent)
 
 
 def _settings(privileged: Frame) -> dict[str, int | None]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor import pasting, recording, wording
+from auditor import pasting, recording
 from auditor.dumps import files
 from auditor.errors import InputError
 from auditor.recording import Entry, Frame, Header, Recording
-from auditor.sources import assemble
+from auditor.sources import assemble, readings
 
 FORMATS_READ = (
     "dl-audit recordings, lspci, nvidia-smi -q, -x, topo -m and nvlink, hwloc XML, nvidia-bug-report.log, "
@@ -25,6 +25,7 @@ class Importer:
         self._whole: tuple[str, Recording] | None = None  # At most one input is a machine's own record.
         self._entries: list[Entry] = []
         self._notes: list[str] = []
+        self._cut_short: list[str] = []
         self._hosts: dict[str, str] = {}
 
     def add_path(self, path: Path) -> None:
@@ -62,7 +63,7 @@ class Importer:
                 name, "is binary" if is_binary else "is in no known format" if text.strip() else "is empty"
             )
         if cut_short:
-            self._notes.append(wording.cut_short(name))
+            self._cut_short.append(name)
         for entry in entries:
             if entry.op == "dump":
                 entry.key, entry.detail = f"{entry.key} {len(self._entries)}", name
@@ -94,6 +95,8 @@ class Importer:
             if entry.op == "dump" and (entry.op, entry.key) in joined.survey.entries:
                 entry.key += f"+{len(joined.survey.entries)}"
             joined.survey.entries.setdefault((entry.op, entry.key), entry)
+        for name in self._cut_short:
+            joined.header.note_cut_short(name)
         joined.header.notes += self._notes
         joined.header.host = joined.header.host or next(iter(self._hosts), None)
         return joined
@@ -104,8 +107,8 @@ def _read_snapshot(root: Path) -> Recording:
 
     survey, sample = SnapshotReader(root, Frame()), SnapshotReader(root, Frame())
     machine = assemble.survey(survey)
-    assemble.sample(sample, machine)
-    assemble.checkup(sample, machine)
+    readings.sample(sample, machine)
+    readings.checkup(sample, machine)
     return Recording(Header(origin="imported", host=machine.host.name.maybe), survey.frame, [sample.frame])
 
 

@@ -125,4 +125,4 @@ def redact(recording: Recording) -> None:
     recording.survey = redactor.frame(recording.survey)
     recording.samples = [redactor.frame(sample) for sample in recording.samples]
     header.host, header.redacted = header.host and HOST, True
-    header.notes = [wording.cut_short("A dump")] * any("cut short" in note for note in header.notes)
+    header.notes = [wording.cut_short("A dump")] if header.cut_short else []  # The others name files.

@@ -13,10 +13,11 @@ from auditor.dumps import files, importer
 from auditor.errors import InputError
 from auditor.jobs import baseline
 from auditor.model.claims import Kind
-from auditor.model.drift import Change, differences
+from auditor.model.drift import Change, Difference, Verb, differences
 from auditor.model.layout import Device, Layout, project, shape
 from auditor.sources import assemble
 
+MAX_MERGE_TARGETS = 8  # Holding every shape against every other would take a large fleet minutes.
 _BASELINE = re.compile(
     r"^[ \t]*(?:\[{1,2}(?:gpus|nics|drives)\]|(?:format|gpus|nics|drives|memory|sockets) *=)", re.M
 )
@@ -89,56 +90,78 @@ def _as_built(layout: Layout) -> Layout:
     return replace(layout, devices=devices, bios=None)
 
 
-class _Class(Struct):
+class Alike(Struct):
+    """Machines that are built alike."""
+
     layout: Layout
     is_baseline: bool
     machines: list[str]
 
-    def against(self, other: "_Class") -> list[str]:
-        forward = differences(other.layout, self.layout)
-        found = [
-            d.text
-            for d in forward
-            if d.change is not Change.REPLACED and not (self.is_baseline and d.change is Change.UNKNOWN)
+    def against(self, other: "Alike") -> list[Difference]:
+        ignored = (Change.REPLACED, Change.UNKNOWN) if self.is_baseline else (Change.REPLACED,)
+        found = [each for each in differences(other.layout, self.layout) if each.change not in ignored]
+        if other.is_baseline:
+            return found
+        hidden = [each for each in differences(self.layout, other.layout) if each.change is Change.UNKNOWN]
+        return found + [
+            each._replace(verb=Verb.SHOWS, what=f"{each.what}, which the others do not")
+            for each in hidden[:1]
         ]
-        if not other.is_baseline:
-            unread = [d.text for d in differences(self.layout, other.layout) if d.change is Change.UNKNOWN]
-            found += [
-                text.replace("does not show", "shows", 1) + ", which the others do not" for text in unread[:1]
-            ]
-        return found
 
 
-def compare(paths: Iterable[Path]) -> Comparison:
-    by_shape: dict[Hashable, _Class] = {}
+class Fleet(Struct):
+    groups: list[Alike]  # The largest first.
+    unreadable: list[Unreadable]
+    remarks: list[Difference]
+
+    def differences(self, group: Alike) -> list[Difference]:
+        return group.against(self.groups[0])
+
+    def as_comparison(self) -> Comparison:
+        return Comparison(
+            schema=1,
+            groups=[Group(g.machines, [each.text() for each in self.differences(g)]) for g in self.groups],
+            unreadable=self.unreadable,
+            remarks=[each.text() for each in self.remarks],
+        )
+
+
+def compare(paths: Iterable[Path]) -> Fleet:
+    by_shape: dict[Hashable, Alike] = {}
     unreadable: list[Unreadable] = []
-    layouts: list[Layout] = []
+    first_layouts: list[Layout] = []
     for path in paths:
         try:
             layout, is_baseline = layout_of(path)
         except InputError as error:
             unreadable.append(Unreadable(str(path), str(error)))
             continue
-        layouts = [*layouts[:2], layout]
+        if len(first_layouts) <= 2:
+            first_layouts.append(layout)
         key = shape(layout), is_baseline
         if key not in by_shape:
-            by_shape[key] = _Class(_as_built(layout), is_baseline, [])
+            by_shape[key] = Alike(_as_built(layout), is_baseline, [])
         by_shape[key].machines.append(str(path))
-    classes: list[_Class] = []
-    for candidate in sorted(by_shape.values(), key=lambda each: -len(each.machines)):
-        # Two sizes of memory can round apart and still be the same DIMMs.
-        if same := next((each for each in classes[:8] if not candidate.against(each)), None):
+    fleet = Fleet(_merged(by_shape.values()), unreadable, [])
+    if len(first_layouts) == 2:
+        told = {each.text() for each in fleet.differences(fleet.groups[-1])}
+        found = differences(*map(_without_serials, first_layouts))
+        fleet.remarks = [
+            each for each in found if each.text() not in told and each.change is not Change.UNKNOWN
+        ]
+    return fleet
+
+
+def _merged(shapes: Iterable[Alike]) -> list[Alike]:
+    """Shapes can differ where nothing does: a baseline leaves things out, and memory is rounded."""
+    groups: list[Alike] = []
+    for candidate in sorted(shapes, key=lambda each: -len(each.machines)):
+        if same := next((each for each in groups[:MAX_MERGE_TARGETS] if not candidate.against(each)), None):
             same.machines += candidate.machines
         else:
-            classes.append(candidate)
-    classes.sort(key=lambda each: -len(each.machines))
-    comparison = Comparison(
-        1, [Group(each.machines, each.against(classes[0])) for each in classes], unreadable
-    )
-    if len(layouts) == 2:
-        told = comparison.groups[-1].differences
-        found = differences(
-            *(replace(each, devices=[replace(d, serial=None) for d in each.devices]) for each in layouts)
-        )
-        comparison.remarks = [d.text for d in found if d.text not in told and d.change is not Change.UNKNOWN]
-    return comparison
+            groups.append(candidate)
+    return sorted(groups, key=lambda each: -len(each.machines))
+
+
+def _without_serials(layout: Layout) -> Layout:
+    return replace(layout, devices=[replace(device, serial=None) for device in layout.devices])

@@ -13,6 +13,7 @@ from auditor.model.claims import Kind
 from auditor.model.host import format_ranges
 from auditor.model.machine import Machine, Near
 from auditor.model.parts import Part
+from auditor.model.vendor import Feature
 from auditor.wording import printable
 
 
@@ -74,7 +75,7 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
         _share_out(machine, gpu, Kind.DRIVE, lambda part: True),
     )
     environment = {
-        "CUDA_VISIBLE_DEVICES": gpu.card.uuid.maybe if gpu.is_nvidia else None,
+        "CUDA_VISIBLE_DEVICES": gpu.card.uuid.maybe if gpu.reports(Feature.CUDA) else None,
         "NCCL_IB_HCA": _hca(nic) if nic else None,
         "DL_AUDIT_GPU": gpu.subject,
         "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,

@@ -11,7 +11,7 @@ from auditor.live.probe import Probe
 from auditor.model.machine import Machine
 from auditor.model.window import Sample
 from auditor.recording import Frame, Header, Recording
-from auditor.sources import assemble
+from auditor.sources import assemble, readings
 
 Progress = Callable[[str, float], None]
 MIN_STEP_SECONDS, MAX_STEPS = 0.25, 600
@@ -59,9 +59,9 @@ class Sampler:
     def take(self, with_checkup: bool = False, keep: bool = True) -> Sample:
         """A load test looks more often than a long recording could hold, so not every sample is kept."""
         reader = self._probe.reader()
-        sample = assemble.sample(reader, self._machine)
+        sample = readings.sample(reader, self._machine)
         if with_checkup:
-            assemble.checkup(reader, self._machine)
+            readings.checkup(reader, self._machine)
         if keep or reader.frame.t - self._frames[-1].t >= self._step:
             self._frames.append(reader.frame)
         return sample

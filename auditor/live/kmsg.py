@@ -32,7 +32,7 @@ class KernelMessages:
             if "PCIe Bus Error" in line:
                 continue  # sysfs counts these, and a storm would crowd out the Xids.
             xid = kernel_log.XID.search(line)
-            key = (*xid.groups(), "Fatal" in line, "Non-fatal" in line) if xid else line
+            key = (*xid.groups(), kernel_log.fatality(line)) if xid else line
             if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or xid:
                 self._lines[key] = line
         return "\n".join(self._lines.values()), None

@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
+from auditor.facts import reaches
 from auditor.live.child import Worker, WorkerDied, WorkerHung
 from auditor.live.probe import Probe
 from auditor.model.driver import Copy, GpuState, LoadResult
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.vendor import Feature
 from auditor.model.window import SETTLING_SAMPLES, Sample
 from auditor.recording import Entry, Frame
 from auditor.sources import nvml
@@ -67,7 +69,7 @@ class LoadTest:
         return nvml.users(self._probe.reader(), gpu).maybe
 
     def _reason_to_skip(self, gpu: Part, state: GpuState) -> str:
-        if gpu not in self._machine.nvidia_gpus:
+        if gpu not in self._machine.gpus_with(Feature.CUDA):
             return "NVIDIA's driver does not run it"
         if gpu.card.partitioned.maybe:
             return "it is split with MIG"
@@ -147,6 +149,6 @@ def _danger(gpu: Part, state: GpuState) -> str:
         near = state.margin.value <= card.shutdown_margin.value + SHUTDOWN_MARGIN_CELSIUS
     else:
         near = celsius >= LIMIT_WHERE_UNKNOWN_CELSIUS
-    if (state.memory_celsius.maybe or 0) >= (card.memory_limit.maybe or 999):
+    if reaches(state.memory_celsius, card.memory_limit):
         return f"its memory reached its limit, at {state.memory_celsius.value} °C"
     return f"it neared its shutdown temperature, at {celsius} °C" if near else ""

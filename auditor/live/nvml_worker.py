@@ -2,18 +2,35 @@
 
 import ctypes
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import pynvml
 
 if TYPE_CHECKING:
     from auditor.live.worker_loop import Channel
+    from auditor.sources import nvml_api as api
 else:
+    sys.path.append(os.path.join(os.path.dirname(__file__), "..", "sources"))
+    import nvml_api as api
     from worker_loop import Channel
 
 Answer = dict[str, Any]
-INVALID_ARGUMENT, NOT_SUPPORTED, FUNCTION_NOT_FOUND, UNKNOWN = 2, 3, 13, 999
-MAX_FANS, MAX_NVLINKS = 8, 36
+Field, Return = api.Field, api.Return
+MAX_FANS = 8
+NVLINKS_BEFORE_BLACKWELL = 18
+# The fields that count a link's errors, and the one that counts its recoveries: up to Hopper, then after.
+_NVLINK_COUNTERS = (
+    ((Field.NVLINK_ERROR_DL_REPLAY, Field.NVLINK_ERROR_DL_CRC), Field.NVLINK_ERROR_DL_RECOVERY),
+    (
+        (
+            Field.NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
+            Field.NVLINK_COUNT_RCV_ERRORS,
+            Field.NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+        ),
+        Field.NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+    ),
+)
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _KEPT_MEMBERS = ("busId", "pciDeviceId", "total", "bar1Total", "gpu", "isC2cEnabled", "state", "status")
 _IDENTITY = (
@@ -40,6 +57,19 @@ def address_of(pci_info: Any) -> str | None:
     return f"{domain.lstrip('0'):0>4}:{rest}" if rest else None
 
 
+def throttle_fields(version: str) -> list[int]:
+    release = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
+    if release >= (580, 82):
+        return [Field.SW_THERM_SLOWDOWN, Field.HW_THERM_SLOWDOWN, Field.HW_POWER_BRAKE_SLOWDOWN]
+    if release >= (575,):
+        return [
+            Field.EARLY_SW_THERM_SLOWDOWN,
+            Field.EARLY_HW_THERM_SLOWDOWN,
+            Field.EARLY_HW_POWER_BRAKE_SLOWDOWN,
+        ]
+    return []
+
+
 class Gateway:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -53,9 +83,9 @@ class Gateway:
         except pynvml.NVMLError as error:
             return {"error": error.value}
         except AttributeError:  # An older binding.
-            return {"error": FUNCTION_NOT_FOUND}
+            return {"error": Return.FUNCTION_NOT_FOUND}
         except UnicodeDecodeError:  # WSL2 has returned names that are not text.
-            return {"error": UNKNOWN}
+            return {"error": Return.UNKNOWN}
         finally:
             self.channel.heartbeat()
 
@@ -80,7 +110,7 @@ class Gateway:
         if target.isdecimal():
             return self.call("nvmlDeviceGetHandleByIndex", int(target))
         handle = self.call("nvmlDeviceGetHandleByPciBusId", target)
-        if failed(handle) and handle["error"] == FUNCTION_NOT_FOUND:
+        if failed(handle) and handle["error"] == Return.FUNCTION_NOT_FOUND:
             count = self.call("nvmlDeviceGetCount")
             handles = (self.handle_of(str(index)) for index in range(0 if failed(count) else count))
             found = (
@@ -97,11 +127,7 @@ class Gateway:
             return {"Init": outcome, "GetNVMLVersion": plain(self.call("nvmlSystemGetNVMLVersion"))}
         self.started = True
         version = plain(self.call("nvmlSystemGetDriverVersion"))
-        release = tuple(int(part) for part in str(version).split(".")[:2] if part.isdecimal())
-        # Release 580.82 renumbered these fields, and the old ids now mean something else.
-        self.throttle_fields = (
-            [269, 270, 271] if release >= (580, 82) else [251, 252, 253] if release >= (575,) else []
-        )
+        self.throttle_fields = throttle_fields(str(version))
         return {"GetDriverVersion": version, "GetCount": self.call("nvmlDeviceGetCount")}
 
 
@@ -113,14 +139,14 @@ class Gpu:
 
     def ask(self, call: str, *arguments: int) -> Any:
         """Make one call and note its result; None if it failed. What is unsupported is asked only once."""
-        key = f"{call}({','.join(map(str, arguments))})" if arguments else call
+        key = api.key(call, *arguments)
         result = self.unsupported.get(key) or plain(
             self.gateway.call(f"nvmlDevice{call}", self.handle, *arguments)
         )
         self.answer[key] = result
         if not failed(result):
             return result
-        if result["error"] in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
+        if result["error"] in (Return.NOT_SUPPORTED, Return.FUNCTION_NOT_FOUND):
             self.unsupported[key] = result
         return None
 
@@ -133,7 +159,7 @@ class Gpu:
         }
 
     def ask_fields(self, *ids: int) -> None:
-        self.answer |= {f"Field({field})": value for (field, _), value in self.fields(list(ids)).items()}
+        self.answer |= {api.field_key(field): value for (field, _), value in self.fields(list(ids)).items()}
 
     def fans(self) -> range:
         return range(min(self.ask("GetNumFans") or 0, MAX_FANS))
@@ -141,18 +167,18 @@ class Gpu:
     def identity(self) -> None:
         for call in _IDENTITY:
             self.ask(call)
-        for threshold in range(4):
+        for threshold in api.TemperatureThreshold:
             self.ask("GetTemperatureThreshold", threshold)
-        self.ask("GetMaxClockInfo", 1)
-        self.ask_fields(193)
+        self.ask("GetMaxClockInfo", api.SM_CLOCK)
+        self.ask_fields(Field.TEMPERATURE_SHUTDOWN_TLIMIT)
 
     def state(self) -> None:
-        if self.ask("GetTemperatureV", 0) is None:
-            self.ask("GetTemperature", 0)
+        if self.ask("GetTemperatureV", api.GPU_SENSOR) is None:
+            self.ask("GetTemperature", api.GPU_SENSOR)
         if self.ask("GetCurrentClocksEventReasons") is None:
             self.ask("GetCurrentClocksThrottleReasons")
-        self.ask_fields(82)
-        self.ask("GetClockInfo", 1)
+        self.ask_fields(Field.MEMORY_TEMP)
+        self.ask("GetClockInfo", api.SM_CLOCK)
         for call in ("GetMarginTemperature", "GetPowerUsage", "GetUtilizationRates"):
             self.ask(call)
         speeds = [self.ask("GetFanSpeed_v2", fan) for fan in self.fans()]
@@ -167,11 +193,17 @@ class Gpu:
             self.ask(call)
         if self.ask("GetEnforcedPowerLimit") is None:
             self.ask("GetPowerManagementLimit")
-        for kind in (0, 1):
-            self.ask("GetTotalEccErrors", kind, 0)
+        for kind in api.MemoryErrorType:
+            self.ask("GetTotalEccErrors", kind, api.VOLATILE_ECC)
         for fan in self.fans():
             self.ask("GetFanControlPolicy_v2", fan)
-        self.ask_fields(74, 75, 142, 143, 144, 145, 230, *self.gateway.throttle_fields)
+        self.ask_fields(
+            Field.PERF_POLICY_POWER,
+            Field.PERF_POLICY_THERMAL,
+            *api.REMAP_FIELDS,
+            Field.GET_GPU_RECOVERY_ACTION,
+            *self.gateway.throttle_fields,
+        )
         self.fabric()
         self.nvlinks()
 
@@ -187,29 +219,35 @@ class Gpu:
                 return
 
     def nvlinks(self) -> None:
-        """Error counters are added up here: one by one they would outweigh all other evidence."""
         states = {}
-        for link in range(MAX_NVLINKS):
+        for link in range(api.MAX_NVLINKS):
             if (state := self.ask("GetNvLinkState", link)) is not None:
                 states[link] = state
-            elif link >= 17 or self.answer[f"GetNvLinkState({link})"]["error"] == INVALID_ARGUMENT:
+                continue
+            no_such_link = self.answer[api.key("GetNvLinkState", link)]["error"] == Return.INVALID_ARGUMENT
+            if no_such_link or link + 1 >= NVLINKS_BEFORE_BLACKWELL:
                 break
-        if inactive := [(165, link) for link, state in states.items() if not state]:
-            self.answer |= {f"Field(165,{link})": value for (_, link), value in self.fields(inactive).items()}
-        active = [link for link, state in states.items() if state]
-        # Replay, CRC and recovery counts; then Blackwell's own set; then the call that older drivers have.
-        for errors, recoveries in (((161, 163), 162), ((206, 208, 211), 215)):
-            if active and (
-                counts := self.fields([(f, link) for f in (*errors, recoveries) for link in active])
-            ):
-                return self.note_nvlink_errors(counts, recoveries)
-        call = self.gateway.call
-        old = {
-            (c, link): call("nvmlDeviceGetNvLinkErrorCounter", self.handle, link, c)
-            for link in active
-            for c in range(4)
+        if inactive := [(Field.NVLINK_GET_STATE, link) for link, state in states.items() if not state]:
+            self.answer |= {api.field_key(*scoped): value for scoped, value in self.fields(inactive).items()}
+        if active := [link for link, state in states.items() if state]:
+            self.nvlink_errors(active)
+
+    def nvlink_errors(self, links: list[int]) -> None:
+        """The counters are added up here: one by one they would outweigh all other evidence."""
+        for errors, recoveries in _NVLINK_COUNTERS:
+            if counts := self.fields([(field, link) for field in (*errors, recoveries) for link in links]):
+                self.note_nvlink_errors(counts, recoveries)
+                return
+        # Older drivers have only this call.
+        answers = {
+            (counter.value, link): self.gateway.call(
+                "nvmlDeviceGetNvLinkErrorCounter", self.handle, link, counter
+            )
+            for link in links
+            for counter in api.NvLinkErrorCounter
         }
-        return self.note_nvlink_errors({key: count for key, count in old.items() if not failed(count)}, 1)
+        counts = {key: count for key, count in answers.items() if not failed(count)}
+        self.note_nvlink_errors(counts, api.NvLinkErrorCounter.DL_RECOVERY)
 
     def note_nvlink_errors(self, counts: dict[tuple[int, int], int], recoveries: int) -> None:
         if counts:

@@ -26,8 +26,9 @@ ALL_KINDS = frozenset(Kind)
 
 
 class Matrix(Struct):
-    """The table that `nvidia-smi topo -m` prints."""
+    """The table of paths that a vendor's tool prints, such as `nvidia-smi topo -m`."""
 
+    vendor: int
     gpus: list[str]
     nics: list[str]
     cells: dict[tuple[str, str], str]

@@ -6,6 +6,7 @@ from itertools import permutations
 from auditor.errors import InputError
 from auditor.model import inventory, pci
 from auditor.model.claims import Claims, Kind
+from auditor.model.quirks import Trait, has
 
 
 def refuse_other_machines(dumps: Sequence[Claims]) -> None:
@@ -34,7 +35,7 @@ def _conflicts(a: Claims, b: Claims) -> Iterator[str]:
                 yield f"the GPU at {address} has the id {ids[0]:04x} in one and {ids[1]:04x} in the other"
     ours, theirs = _gpus(a), _gpus(b)
     # In WSL2 the driver's addresses are the Windows host's.
-    wsl = any(function.vendor.maybe == 0x1414 for function in b.functions.values())
+    wsl = any(has(function, Trait.WSL) for function in b.functions.values())
     if ours and _lists_every_gpu(b) and not ours & theirs and (theirs or Kind.GPU in b.complete) and not wsl:
         yield f"one has a GPU at {min(ours)}, and they have no GPU in common"
     if a.matrix.maybe and _lists_every_gpu(b) and theirs and len(a.matrix.maybe.gpus) > len(theirs):
@@ -42,13 +43,10 @@ def _conflicts(a: Claims, b: Claims) -> Iterator[str]:
     if a.matrix.maybe and b.matrix.maybe and len(a.matrix.maybe.gpus) != len(b.matrix.maybe.gpus):
         yield "their topology matrices have different numbers of GPUs"
     if a.host and b.host:
-        for field in ("name", "product"):
+        for field, noun in (("name", "host name"), ("product", "product")):
             names = getattr(a.host, field).maybe, getattr(b.host, field).maybe
             if all(names) and names[0] != names[1]:
-                yield (
-                    f"the {field.replace('name', 'host name')} is {names[0]} in one and {names[1]} in the "
-                    "other"
-                )
+                yield f"the {noun} is {names[0]} in one and {names[1]} in the other"
 
 
 def _gpus(claims: Claims) -> set[str]:

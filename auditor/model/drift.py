@@ -8,11 +8,13 @@ from typing import NamedTuple
 from auditor import wording
 from auditor.model.claims import Kind
 from auditor.model.layout import Device, Layout, describe, installed, link_of, pair
+from auditor.model.quirks import model_id
 from auditor.wording import GIB
 
 NOUNS = {Kind.GPU: "GPU", Kind.NIC: "data NIC", Kind.DRIVE: "NVMe drive"}
 # Kernels reserve a little more or less; under this share, a difference is no DIMM.
 MEMORY_TOLERANCE = 0.01
+_UNLISTED = re.compile(r"Device [0-9a-f]{4}$")  # What lspci calls a device that is newer than its list.
 
 
 class Change(Enum):
@@ -23,10 +25,35 @@ class Change(Enum):
     UNKNOWN = "unknown"
 
 
+class Verb(Enum):
+    """For one machine, and for several."""
+
+    HAS = "has", "have"
+    LACKS = "lacks", "lack"
+    SHOWS = "shows", "show"
+    HIDES = "does not show", "do not show"
+
+
 class Difference(NamedTuple):
     change: Change
-    text: str  # Completes "the machine ...": "has mlx5_2 at x8, not x16".
+    verb: Verb
+    what: str
     subject: str = "machine"
+    of_link: bool = False
+    of_gpu_count: bool = False
+
+    def text(self, machines: int = 1) -> str:
+        """Completes "the machine ...": "has mlx5_2 at x8, not x16"."""
+        singular, plural = self.verb.value
+        return f"{singular if machines == 1 else plural} {self.what}"
+
+
+def _unknown(what: str) -> Difference:
+    return Difference(Change.UNKNOWN, Verb.HIDES, what)
+
+
+def _amount(wanted: int, found: int, what: str) -> Difference:
+    return Difference(Change.WORSE if found < wanted else Change.CHANGED, Verb.HAS, what)
 
 
 def differences(wanted: Layout, found: Layout) -> list[Difference]:
@@ -39,19 +66,13 @@ def _host(wanted: Layout, found: Layout) -> Iterator[Difference]:
         ("CPU thread", wanted.threads, found.threads),
     ):
         if should and has is None:
-            yield Difference(Change.UNKNOWN, f"does not show its {noun}s")
+            yield _unknown(f"its {noun}s")
         elif should and has and has != should:
-            yield Difference(
-                Change.WORSE if has < should else Change.CHANGED,
-                f"has {wording.count(has, noun)}, not {should}",
-            )
-    if wanted.bios and found.bios != wanted.bios:
-        told = f"has BIOS {found.bios}, not {wanted.bios}"
-        yield (
-            Difference(Change.REPLACED, told)
-            if found.bios
-            else Difference(Change.UNKNOWN, "does not show its BIOS")
-        )
+            yield _amount(should, has, f"{wording.count(has, noun)}, not {should}")
+    if wanted.bios and not found.bios:
+        yield _unknown("its BIOS")
+    elif wanted.bios and found.bios != wanted.bios:
+        yield Difference(Change.REPLACED, Verb.HAS, f"BIOS {found.bios}, not {wanted.bios}")
     yield from _memory(wanted, found)
 
 
@@ -63,14 +84,14 @@ def _memory(wanted: Layout, found: Layout) -> Iterator[Difference]:
         should, has = installed(wanted) or 0, installed(found) or 0
         tolerance = should * 0.02 if wanted.memory or found.memory else 0
     if should and not has:
-        yield Difference(Change.UNKNOWN, "does not show its memory")
+        yield _unknown("its memory")
     elif should and abs(has - should) > tolerance:
         gap = abs(has - should)
         amount = wording.size(round(gap / (8 * GIB)) * 8 * GIB if gap > 28 * GIB else gap)
         yield (
-            Difference(Change.WORSE, f"lacks {amount} of memory")
+            Difference(Change.WORSE, Verb.LACKS, f"{amount} of memory")
             if has < should
-            else Difference(Change.CHANGED, f"has {amount} more memory")
+            else Difference(Change.CHANGED, Verb.HAS, f"{amount} more memory")
         )
 
 
@@ -78,22 +99,29 @@ def _devices(kind: Kind, wanted: Layout, found: Layout) -> Iterator[Difference]:
     should, has = wanted.of(kind), found.of(kind)
     pairs, missing, added = pair(should, has)
     for before, now in pairs:
-        for change, text in _compare(before, now):
-            yield Difference(change, text, now.address or now.name or "machine")
+        for difference in (*_identity(before, now), *_link(before, now), *_amounts(before, now)):
+            yield difference._replace(subject=now.address or now.name or "machine")
     if missing and kind not in found.complete:
-        yield Difference(Change.UNKNOWN, f"does not show all of its {NOUNS[kind]}s")
+        yield _unknown(f"all of its {NOUNS[kind]}s")
     elif missing:
         present = {device.address for device in found.devices}
         for device in missing:
             if device.name or device.slot:
                 subject = device.address if device.address and device.address not in present else "machine"
-                yield Difference(Change.MISSING, f"lacks {describe(device)}", subject)
+                yield Difference(
+                    Change.MISSING, Verb.LACKS, describe(device), subject, of_gpu_count=kind is Kind.GPU
+                )
         if any(not (device.name or device.slot) for device in missing):
-            yield Difference(Change.MISSING, f"has {wording.count(len(has), NOUNS[kind])}, not {len(should)}")
+            yield Difference(
+                Change.MISSING,
+                Verb.HAS,
+                f"{wording.count(len(has), NOUNS[kind])}, not {len(should)}",
+                of_gpu_count=kind is Kind.GPU,
+            )
     if kind in wanted.complete:
         for device in added:
             yield Difference(
-                Change.CHANGED, f"has {describe(device)} in addition", device.address or "machine"
+                Change.CHANGED, Verb.HAS, f"{describe(device)} in addition", device.address or "machine"
             )
 
 
@@ -102,50 +130,52 @@ def _is_model(wanted: str, found: str) -> bool:
     return set(re.findall(r"[^\W_]+", wanted.lower())) <= set(re.findall(r"[^\W_]+", found.lower()))
 
 
-def _compare(before: Device, now: Device) -> Iterator[tuple[Change, str]]:
-    name = describe(now)
+def _is_same_model(before: Device, now: Device) -> bool | None:
+    """None where one was asked for, and the machine does not tell."""
     if before.id and now.id:
-        other_model = before.id != now.id
-    elif (
-        before.model
-        and now.model
-        and (before.model == now.model or not re.search(r"Device [0-9a-f]{4}$", now.model))
-    ):
-        other_model = not _is_model(before.model, now.model)
-    else:
-        other_model = False
-        if before.id or before.model:
-            yield Change.UNKNOWN, f"does not show the model of {name}"
-    if other_model:
-        yield Change.CHANGED, f"has {now.model or now.id} as {name}, not {before.model or before.id}"
+        return model_id(before.id) == model_id(now.id)
+    if before.model and now.model and (before.model == now.model or not _UNLISTED.search(now.model)):
+        return _is_model(before.model, now.model)
+    return None if before.id or before.model else True
+
+
+def _identity(before: Device, now: Device) -> Iterator[Difference]:
+    name, same_model = describe(now), _is_same_model(before, now)
+    if same_model is None:
+        yield _unknown(f"the model of {name}")
+    if same_model is False:
+        yield Difference(
+            Change.CHANGED, Verb.HAS, f"{now.model or now.id} as {name}, not {before.model or before.id}"
+        )
     elif before.serial and now.serial and before.serial != now.serial:
-        yield Change.REPLACED, f"has another card of the same model as {name}"
+        yield Difference(Change.REPLACED, Verb.HAS, f"another card of the same model as {name}")
     if before.slot and now.slot and before.slot != now.slot and before.path != now.path:
-        yield Change.REPLACED, f"has {name}, not in slot {before.slot}"
+        yield Difference(Change.REPLACED, Verb.HAS, f"{name}, not in slot {before.slot}")
     if before.vbios and now.vbios and before.vbios != now.vbios:
-        yield Change.REPLACED, f"has VBIOS {now.vbios} on {name}, not {before.vbios}"
+        yield Difference(Change.REPLACED, Verb.HAS, f"VBIOS {now.vbios} on {name}, not {before.vbios}")
     if before.node is not None and now.node is not None and before.node != now.node:
-        yield Change.CHANGED, f"has {name} on NUMA node {now.node}, not {before.node}"
-    if (before.generation and not now.generation) or (before.width and not now.width):
-        yield Change.UNKNOWN, f"does not show the link of {name}"
-    else:
-        steps = [
-            (b, n)
-            for b, n in ((before.generation, now.generation), (before.width, now.width))
-            if b and n and b != n
-        ]
-        if steps:
-            change = Change.WORSE if any(n < b for b, n in steps) else Change.CHANGED
-            yield change, f"has {name} at {link_of(now)}, not {link_of(before)}"
-    for what, should, has, show, tolerance in (
-        ("of memory", before.memory, now.memory, wording.size, 0.08),  # ECC takes 6%.
-        ("active NVLinks", before.nvlinks, now.nvlinks, str, 0),
-        ("of BAR", before.bar, now.bar, wording.size, 0),
+        yield Difference(Change.CHANGED, Verb.HAS, f"{name} on NUMA node {now.node}, not {before.node}")
+
+
+def _link(before: Device, now: Device) -> Iterator[Difference]:
+    figures = ((before.generation, now.generation), (before.width, now.width))
+    if any(should and not has for should, has in figures):
+        yield _unknown(f"the link of {describe(now)}")
+    elif steps := [has - should for should, has in figures if should and has and has != should]:
+        change = Change.WORSE if min(steps) < 0 else Change.CHANGED
+        yield Difference(
+            change, Verb.HAS, f"{describe(now)} at {link_of(now)}, not {link_of(before)}", of_link=True
+        )
+
+
+def _amounts(before: Device, now: Device) -> Iterator[Difference]:
+    name = describe(now)
+    for what, unit, should, has, show, tolerance in (
+        ("memory", "of memory", before.memory, now.memory, wording.size, 0.08),  # ECC takes 6%.
+        ("active NVLinks", "active NVLinks", before.nvlinks, now.nvlinks, str, 0),
+        ("BAR", "of BAR", before.bar, now.bar, wording.size, 0),
     ):
         if should and has is None:
-            yield Change.UNKNOWN, f"does not show the {what.removeprefix('of ')} of {name}"
+            yield _unknown(f"the {what} of {name}")
         elif should is not None and has is not None and abs(has - should) > should * tolerance:
-            yield (
-                Change.WORSE if has < should else Change.CHANGED,
-                f"has {show(has)} {what} on {name}, not {show(should)}",
-            )
+            yield _amount(should, has, f"{show(has)} {unit} on {name}, not {show(should)}")

@@ -11,11 +11,35 @@ SMI = "nvidia-smi -q"
 NO_READINGS = not_recorded("the GPU driver's readings", SMI)
 _NO_NVLINK = not_recorded("the NVLinks", "nvidia-smi nvlink --status")
 
-POWER_CAP, HW_SLOWDOWN, SW_THERMAL, HW_THERMAL, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
-THERMAL = SW_THERMAL | HW_THERMAL
-THROTTLE_REASONS = {"thermal": THERMAL, "power_brake": POWER_BRAKE, "power_cap": POWER_CAP}
-FABRIC_IN_PROGRESS, FABRIC_COMPLETE = 2, 3
 BUSY_PERCENT = 50
+
+
+class Throttle(Enum):
+    """Why a GPU's clock is held down."""
+
+    POWER_CAP = "power cap"
+    HARDWARE_SLOWDOWN = "hardware slowdown"
+    SOFTWARE_THERMAL = "software thermal slowdown"
+    HARDWARE_THERMAL = "hardware thermal slowdown"
+    POWER_BRAKE = "power brake"
+
+
+THERMAL = frozenset({Throttle.SOFTWARE_THERMAL, Throttle.HARDWARE_THERMAL})
+# As the JSON and the metrics name them.
+THROTTLE_GROUPS = {
+    "thermal": THERMAL,
+    "power_brake": frozenset({Throttle.POWER_BRAKE}),
+    "power_cap": frozenset({Throttle.POWER_CAP}),
+}
+
+
+class FabricState(Enum):
+    """How far a GPU has got in joining a switched fabric."""
+
+    NO_FABRIC = "no fabric"
+    NOT_STARTED = "not started"
+    IN_PROGRESS = "in progress"
+    COMPLETE = "complete"
 
 
 class Fault(Enum):
@@ -40,6 +64,7 @@ class Driver(Struct):
     attached: Fact[int] = NO_READINGS
     # GPUs that failed before they gave an address, by index.
     unidentified: Fact[dict[int, Fault]] = NO_READINGS
+    queried: Fact[bool] = NO_READINGS  # Whether we asked it ourselves, as against reading a dump.
 
 
 class Card(Struct):
@@ -66,6 +91,8 @@ class Card(Struct):
     in_guest: Fact[bool] = NO_READINGS
     persistent: Fact[bool] = NO_READINGS
     partitioned: Fact[bool] = NO_READINGS
+    vendor: Fact[int] = NO_READINGS  # For a GPU that no source shows on the bus.
+    queried: Fact[bool] = NO_READINGS  # Whether the survey asked the driver about it.
     fault: Fact[Fault] = NO_READINGS
 
 
@@ -76,7 +103,7 @@ class GpuState(Struct):
     memory_celsius: Fact[int] = NO_READINGS
     hotspot_celsius: Fact[int] = NO_READINGS
     margin: Fact[int] = NO_READINGS  # Headroom to the nearest limit: lower is hotter.
-    reasons: Fact[int] = NO_READINGS
+    reasons: Fact[frozenset[Throttle]] = NO_READINGS
     performance_state: Fact[int] = NO_READINGS
     utilisation: Fact[int] = NO_READINGS
     megahertz: Fact[int] = NO_READINGS
@@ -89,11 +116,19 @@ class GpuState(Struct):
     fault: Fact[Fault] = NO_READINGS
 
     @property
+    def is_busy(self) -> bool:
+        return self.utilisation.known and self.utilisation.value >= BUSY_PERCENT
+
+    @property
+    def is_throttling_thermally(self) -> bool:
+        return not THERMAL.isdisjoint(self.reasons.maybe or ())
+
+    @property
     def awake(self) -> bool | None:
         state, busy = self.performance_state.maybe, self.utilisation.maybe
         if state is None and busy is None:
             return None
-        return (state is not None and state <= 2) or (busy or 0) >= BUSY_PERCENT
+        return (state is not None and state <= 2) or self.is_busy
 
 
 class Remap(Struct, frozen=True):
@@ -116,12 +151,16 @@ class GpuHealth(Struct):
     nvlinks: Fact[dict[int, bool]] = _NO_NVLINK  # Whether each link is active.
     nvlink_errors: Fact[int] = _NO_NVLINK
     nvlink_recoveries: Fact[int] = _NO_NVLINK
-    fabric_state: Fact[int] = NO_READINGS
+    fabric_state: Fact[FabricState] = NO_READINGS
     fabric_error: Fact[str] = NO_READINGS  # Empty on success.
     limit_watts: Fact[float] = NO_READINGS
     manual_fans: Fact[bool] = NO_READINGS
     throttled_seconds: Fact[dict[str, float]] = NO_READINGS
     fault: Fact[Fault] = NO_READINGS
+
+    @property
+    def is_in_fabric(self) -> bool:
+        return self.fabric_state.maybe not in (None, FabricState.NO_FABRIC)
 
     @property
     def active_nvlinks(self) -> Fact[int]:

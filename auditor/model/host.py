@@ -2,13 +2,14 @@
 
 from msgspec import Struct
 
-from auditor.facts import Fact, not_recorded
+from auditor.facts import Fact, first, not_recorded
 
 MAX_CPUS = 65536
 HWLOC = "lstopo --of xml"
 _NO_CPUS = not_recorded("the CPUs and sockets", HWLOC)
 _NO_DMI = not_recorded("the DIMMs and power supplies", "sudo dmidecode")
 _NO_SYSTEM = not_recorded("the running system", "sudo dl-audit now")
+_NO_MEMORY = not_recorded("the size of memory", "sudo dmidecode")
 NO_NODE_MEMORY = not_recorded("each NUMA node's memory", HWLOC)
 
 
@@ -42,6 +43,7 @@ class Sensor(Struct, frozen=True):
     marginal: bool = False
     rpm: float | None = None
     percent: float | None = None
+    of_redundancy: bool = False  # It speaks for a group of supplies or fans, not for one.
 
 
 class Host(Struct):
@@ -61,7 +63,8 @@ class Host(Struct):
     cpu_model: Fact[str] = _NO_CPUS
     top_megahertz: Fact[int] = _NO_CPUS
     cpu_watts: Fact[float] = _NO_SYSTEM
-    memory: Fact[int] = not_recorded("the size of memory", "sudo dmidecode")
+    usable_memory: Fact[int] = _NO_MEMORY  # As the kernel counts it.
+    installed_memory: Fact[int] = _NO_MEMORY  # The sum of the DIMMs.
     vendor: Fact[str] = _NO_DMI
     product: Fact[str] = _NO_DMI
     serial: Fact[str] = _NO_DMI
@@ -69,6 +72,10 @@ class Host(Struct):
     dimms: Fact[tuple[Dimm, ...]] = _NO_DMI
     supplies: Fact[tuple[Supply, ...]] = _NO_DMI
     slots: Fact[dict[str, str]] = _NO_DMI  # The name printed on the board, by address.
+
+    @property
+    def memory(self) -> Fact[int]:
+        return first(self.usable_memory, self.installed_memory)
 
     @property
     def dmi_names_a_guest(self) -> bool:

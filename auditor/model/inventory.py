@@ -1,8 +1,8 @@
 """Picks the GPUs, data NICs and drives out of the PCI functions."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
-from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Kind
 from auditor.model.driver import Card
@@ -10,6 +10,7 @@ from auditor.model.parts import Link, Part
 from auditor.model.pci import Function
 from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import Trait, has
+from auditor.model.vendor import UNKNOWN_VENDOR, Vendor
 
 DATA_GIGABITS = 25
 
@@ -36,31 +37,32 @@ def is_gpu(function: Function) -> bool:
     return vendor in (pci.NVIDIA, pci.ATI)
 
 
-def find_gpus(tree: PciTree, cards: dict[str, Card]) -> list[Part]:
+def find_gpus(tree: PciTree, cards: dict[str, Card], vendors: Mapping[int, Vendor]) -> list[Part]:
     # A Ryzen's graphics share a device with the CPU's own functions, which a card never does.
-    in_cpu = {
-        function.device_address for function in tree.functions.values() if function.vendor.maybe == pci.AMD
-    }
-    found = {
-        a
-        for a, function in tree.functions.items()
-        if is_gpu(function) and function.device_address not in in_cpu
-    }
-    gpus = []
-    for address in sorted(found | cards.keys(), key=pci.address_order):
-        function, card = (
-            tree.functions.get(address) or Function(address if ":" in address else ""),
-            cards.get(address) or Card(),
-        )
-        if not function.vendor.known:
-            function.vendor = Fact(pci.NVIDIA, "driver", f"{address} vendor")
-        index = card.index.maybe
-        below_power = any(has(port, Trait.POWER_ROOT) for port in tree.above(function))
-        coherent = has(function, Trait.COHERENT) or (below_power and has(function, Trait.SXM2))
-        gpu = Part(Kind.GPU, address, f"GPU {pci.short(address) if index is None else index}", function, card)
-        gpu.on_bus, gpu.coherent = address in tree.functions, coherent or bool(card.coherent.maybe)
-        gpus.append(gpu)
-    return gpus
+    in_cpu = {f.device_address for f in tree.functions.values() if f.vendor.maybe == pci.AMD}
+    on_bus = {a for a, f in tree.functions.items() if is_gpu(f) and f.device_address not in in_cpu}
+    return [
+        _gpu(tree, subject, cards.get(subject) or Card(), vendors)
+        for subject in sorted(on_bus | cards.keys(), key=pci.address_order)
+    ]
+
+
+def _gpu(tree: PciTree, subject: str, card: Card, vendors: Mapping[int, Vendor]) -> Part:
+    function = tree.functions.get(subject) or Function(pci.parse_address(subject) or "")
+    if card.vendor.known and not function.vendor.known:
+        function.vendor = card.vendor
+    below_power = any(has(port, Trait.POWER_ROOT) for port in tree.above(function))
+    coherent = has(function, Trait.COHERENT) or (below_power and has(function, Trait.SXM2))
+    return Part(
+        Kind.GPU,
+        subject,
+        function,
+        card,
+        vendor=vendors.get(function.vendor.maybe or 0, UNKNOWN_VENDOR),
+        name=card.index.map(lambda index: f"GPU {index}").maybe,
+        on_bus=subject in tree.functions,
+        coherent=coherent or bool(card.coherent.maybe),
+    )
 
 
 def find_nics(tree: PciTree) -> list[Part]:
@@ -68,14 +70,14 @@ def find_nics(tree: PciTree) -> list[Part]:
     for function in tree.functions.values():
         if function.class_code.maybe in pci.NETWORK_CLASSES and not is_virtual_function(function):
             cards[function.device_address].append(function)
-    # A data NIC that has fallen back to 10 Gb/s is still one while its like run fast.
+    # A data NIC that has fallen back to 10 Gb/s is still one while others of its model run fast.
     fast_ids = {_id(f) for functions in cards.values() for f in functions if _top_rate(f) >= DATA_GIGABITS}
     nics = []
     for functions in cards.values():
         if any(_carries_data(f, fast_ids) for f in functions) and not any(map(_manages_nvswitch, functions)):
             head = functions[0]
-            label = next((port.name for port in head.ports.maybe or ()), f"NIC {pci.short(head.address)}")
-            nics.append(Part(Kind.NIC, head.address, label, head, Card(), functions=tuple(functions)))
+            name = next((port.name for port in head.ports.maybe or ()), None)
+            nics.append(Part(Kind.NIC, head.address, head, Card(), name=name, functions=tuple(functions)))
     return nics
 
 
@@ -103,7 +105,7 @@ def _manages_nvswitch(function: Function) -> bool:
 
 def find_drives(tree: PciTree) -> list[Part]:
     return [
-        Part(Kind.DRIVE, address, function.drive_name.maybe or f"NVMe {pci.short(address)}", function, Card())
+        Part(Kind.DRIVE, address, function, Card(), name=function.drive_name.maybe or None)
         for address, function in tree.functions.items()
         if function.class_code.maybe == pci.NVME and not is_virtual_function(function)
     ]

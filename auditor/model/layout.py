@@ -54,27 +54,18 @@ class Layout(Struct, omit_defaults=True):
 
 
 def project(machine: Machine, window: Window) -> Layout:
-    host = machine.host
-    roots = sorted(
-        {f.bus for f in machine.tree.functions.values() if f.parent.maybe == ""}, key=pci.address_order
-    )
-    from_dimms = host.memory.source == "dmidecode"
+    host, functions = machine.host, machine.tree.functions.values()
+    roots = sorted({f.bus for f in functions if f.parent.maybe == ""}, key=pci.address_order)
+    answering = [part for part in machine.parts if part.function.responds.maybe is not False]
+    complete = machine.complete | {Kind.GPU} if _driver_lists_all(machine) else machine.complete
     return Layout(
-        [
-            _device(part, machine, window, roots)
-            for part in machine.parts
-            if part.function.responds.maybe is not False
-        ],
-        [
-            kind
-            for kind in Kind
-            if kind in machine.complete or (kind is Kind.GPU and _driver_lists_all(machine))
-        ],
-        host.sockets.map(len).maybe,
-        host.threads.maybe,
-        None if from_dimms else host.memory.maybe,
-        host.memory.maybe if from_dimms else None,
-        host.bios.maybe,
+        devices=[_device(part, machine, window, roots) for part in answering],
+        complete=[kind for kind in Kind if kind in complete],
+        sockets=host.sockets.map(len).maybe,
+        threads=host.threads.maybe,
+        memory=host.usable_memory.maybe,
+        installed_memory=None if host.usable_memory.known else host.installed_memory.maybe,
+        bios=host.bios.maybe,
     )
 
 
@@ -85,30 +76,33 @@ def _driver_lists_all(machine: Machine) -> bool:
 
 def _device(part: Part, machine: Machine, window: Window, roots: list[str]) -> Device:
     generation, width = linkstate.bottleneck(part, window) or (None, None)
-    top = attempt(machine.tree.top, part.function)
-    # Bus numbers move when a BIOS is updated. The order of root buses and the ports below them do not.
-    ports = [
-        function.address[-4:] for function in reversed((part.function, *machine.tree.above(part.function)))
-    ]
+    largest_bar = part.function.bars.map(lambda bars: bars.largest if bars.largest >= 1 << 20 else None)
     return Device(
-        part.kind,
-        part.label,
-        part.pci_id,
-        part.model.maybe,
-        generation,
-        width,
-        machine.known_node(part),
-        part.card.memory.maybe,
-        window.health(part.subject).active_nvlinks.maybe,
-        part.function.bars.map(
-            lambda bars: bars.largest if part.kind is Kind.GPU and bars.largest >= 1 << 20 else None
-        ).maybe,
-        part.card.vbios.maybe,
-        part.address,
-        part.slot,
-        "/".join([str(roots.index(top.bus)), *ports]) if top and top.bus in roots else None,
-        first(part.card.uuid, part.function.serial).maybe,
+        kind=part.kind,
+        name=part.label,
+        id=part.pci_id,
+        model=part.model.maybe,
+        generation=generation,
+        width=width,
+        node=machine.known_node(part),
+        memory=part.card.memory.maybe,
+        nvlinks=window.health(part.subject).active_nvlinks.maybe,
+        bar=largest_bar.maybe if part.kind is Kind.GPU else None,
+        vbios=part.card.vbios.maybe,
+        address=part.address,
+        slot=part.slot,
+        path=_port_path(part, machine, roots),
+        serial=first(part.card.uuid, part.function.serial).maybe,
     )
+
+
+def _port_path(part: Part, machine: Machine, roots: list[str]) -> str | None:
+    """Bus numbers move when a BIOS is updated. The order of root buses and the ports below them do not."""
+    top = attempt(machine.tree.top, part.function)
+    if top is None or top.bus not in roots:
+        return None
+    downwards = reversed((part.function, *machine.tree.above(part.function)))
+    return "/".join([str(roots.index(top.bus)), *(function.address[-4:] for function in downwards)])
 
 
 def installed(layout: Layout) -> int | None:
@@ -116,12 +110,13 @@ def installed(layout: Layout) -> int | None:
     if layout.memory is None:
         return layout.installed_memory
     estimate = max(layout.memory / USABLE_SHARE, GIB)
-    step = max(2 ** math.floor(math.log2(estimate)) // 32, 8 * GIB if estimate > 28 * GIB else GIB)
+    # Rounding the scale up gives a machine one step, whether its estimate falls short of 2 TB or not.
+    step = max(2 ** math.ceil(math.log2(estimate)) // 32, 8 * GIB if estimate > 28 * GIB else GIB)
     return int(round(estimate / step) * step)
 
 
 def shape(layout: Layout) -> Hashable:
-    """What like machines share: no serials, names, bus numbers or small differences in memory."""
+    """What machines built alike share: no serials, names, bus numbers or small differences in memory."""
     devices = Counter((d.kind.value, d.id or d.model, d.generation, d.width, d.node) for d in layout.devices)
     return tuple(sorted(devices.items(), key=repr)), layout.sockets, layout.threads, installed(layout)
 

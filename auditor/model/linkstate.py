@@ -1,8 +1,8 @@
 """How a link runs against how it could, from the samples at hand."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from auditor.facts import Fact, Gap, first, unknown
+from auditor.facts import Fact, Gap, first, reaches, unknown
 from auditor.model import pci
 from auditor.model.parts import INVENTED, Link, Part
 from auditor.model.window import SETTLING_SAMPLES, LoadedLink, Running, Sample, Window
@@ -14,10 +14,45 @@ IDLE = unknown(
 )
 
 
-def running(link: Link, window: Window) -> Running:
-    if link.subject not in window.running:
-        window.running[link.subject] = _running(link, window.samples)
-    return window.running[link.subject]
+class LinkTracker:
+    """Follows the links from sample to sample, for one audit and for the daemon alike.
+
+    `running` and `loaded` are replaced when they change, and never written to.
+    """
+
+    def __init__(self, links: Sequence[Link], loaded: Mapping[str, LoadedLink]) -> None:
+        self._links, self.loaded = links, loaded
+        self.running: Mapping[str, Running] = {}
+        self._readings: object = None
+        self._steady_samples = 0
+
+    def follow(self, recent: Sequence[Sample]) -> None:
+        """Take in the last of these samples."""
+        if self._has_settled(recent[-1]):
+            return
+        recent = recent[-SETTLING_SAMPLES:]
+        self.running = {link.subject: _running(link, recent) for link in self._links}
+        self.loaded = {**self.loaded, **dict(self._seen_awake(len(recent) == SETTLING_SAMPLES))}
+
+    def _has_settled(self, sample: Sample) -> bool:
+        """Links rarely change, and judging them is a third of a sample's work."""
+        readings = (
+            sample.links,
+            [(state.width, state.generation, state.awake) for state in sample.gpus.values()],
+        )
+        self._steady_samples = self._steady_samples + 1 if readings == self._readings else 0
+        self._readings = readings
+        return self._steady_samples >= SETTLING_SAMPLES
+
+    def _seen_awake(self, enough_samples: bool) -> Iterator[tuple[str, LoadedLink]]:
+        """The GPUs' links that ran awake through the latest samples, or faster than is remembered."""
+        for link in self._links:
+            now, before = self.running[link.subject], self.loaded.get(link.subject)
+            generation, width = now.generation.maybe, now.width.maybe
+            if not (link.gpu and generation and width):
+                continue
+            if (now.awake and enough_samples) or (before and generation > before.generation):
+                yield link.subject, LoadedLink(generation, width)
 
 
 def _running(link: Link, samples: Sequence[Sample]) -> Running:
@@ -25,7 +60,7 @@ def _running(link: Link, samples: Sequence[Sample]) -> Running:
         return Running(INVENTED, INVENTED)
     gpu, address = link.gpu, link.subject
     widths, generations, wakefulness = [], [], []
-    for sample in samples[-SETTLING_SAMPLES:]:
+    for sample in samples:
         if on_bus := sample.links.get(address):
             widths.append(on_bus.width)
             generations.append(on_bus.generation)
@@ -36,7 +71,8 @@ def _running(link: Link, samples: Sequence[Sample]) -> Running:
     awake = None
     if any(seen is not None for seen in wakefulness):
         awake = all(wakefulness) if samples[-1].simultaneous else any(wakefulness)
-    return Running(_best(widths), _best(generations), awake)
+    all_ones = address in samples[-1].links and samples[-1].links[address].all_ones
+    return Running(_best(widths), _best(generations), awake, all_ones)
 
 
 def _best(readings: list[Fact[int]]) -> Fact[int]:
@@ -58,7 +94,7 @@ def expected_width(link: Link, now: Running) -> Fact[int]:
     if link.is_chipset_uplink:
         return now.width
     expected = lower(link.device_width, link.port_width)
-    # With the far end unseen, a device that runs at its own maximum still shows what the link supports.
+    # With the far end unknown, a device that runs at its own maximum still shows what the link supports.
     at_maximum = now.width.known and now.width.maybe == link.device_width.maybe
     return link.device_width if not expected.known and at_maximum else expected
 
@@ -73,32 +109,31 @@ def expected_generation(link: Link, now: Running) -> Fact[int]:
     return link.device_generation if at_maximum else expected
 
 
-def working_generation(link: Link, now: Running, window: Window) -> Fact[int]:
-    """The generation that the link carries work at. An idle GPU's reading says nothing, unless it is full."""
-    if link.gpu is None or now.awake:
-        return now.generation
-    if now.generation.known and now.generation.value >= (expected_generation(link, now).maybe or 99):
-        return now.generation
-    if remembered := window.loaded_links.get(link.subject):
+def _is_slowed_by_idling(link: Link, now: Running) -> bool:
+    """An idle GPU's reading says nothing, unless it is full."""
+    return (
+        link.gpu is not None and not now.awake and not reaches(now.generation, expected_generation(link, now))
+    )
+
+
+def generation_when_last_awake(link: Link, now: Running, window: Window) -> Fact[int] | None:
+    """What stands in for the reading of an idle GPU's link, if anything does."""
+    remembered = window.loaded_links.get(link.subject)
+    if remembered and _is_slowed_by_idling(link, now):
         return Fact(remembered.generation, "history", f"{link.subject} generation when last awake")
-    return IDLE if now.generation.known else now.generation
+    return None
 
 
-def remember_loaded(links: Sequence[Link], samples: Sequence[Sample], loaded: dict[str, LoadedLink]) -> None:
-    """Note each GPU link that has run awake through the latest samples."""
-    for link in links:
-        if link.gpu is None:
-            continue
-        now, before = _running(link, samples), loaded.get(link.subject)
-        generation, width = now.generation.maybe, now.width.maybe
-        settled = now.awake and len(samples) >= SETTLING_SAMPLES
-        if generation and width and (settled or (before and generation > before.generation)):
-            loaded[link.subject] = LoadedLink(generation, width)
+def working_generation(link: Link, now: Running, window: Window) -> Fact[int]:
+    """The generation that the link carries work at."""
+    if (remembered := generation_when_last_awake(link, now, window)) is not None:
+        return remembered
+    return IDLE if now.generation.known and _is_slowed_by_idling(link, now) else now.generation
 
 
 def carrying(link: Link, window: Window) -> tuple[int, int] | None:
     """The generation and width that work would get, taking an idle GPU to wake to full speed."""
-    now = running(link, window)
+    now = window.links[link.subject]
     generation = working_generation(link, now, window).maybe
     if generation is None and link.gpu:
         generation = first(expected_generation(link, now), link.device_generation).maybe

@@ -1,20 +1,21 @@
 """The machine as all the sources together describe it."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
 from auditor.errors import InputError
-from auditor.facts import Fact, Gap, Missing, attempt, not_recorded, unknown
-from auditor.model import inventory, pci
-from auditor.model.claims import Claims, Kind, Matrix
-from auditor.model.driver import Card, Driver
+from auditor.facts import Gap, Missing, attempt, not_recorded, require, unknown
+from auditor.model import inventory, matrix, pci
+from auditor.model.claims import Claims, Kind
+from auditor.model.driver import Driver
 from auditor.model.host import HWLOC, Host
 from auditor.model.parts import Part
-from auditor.model.pci import Function
 from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import Trait, has
+from auditor.model.vendor import Feature, Vendor
 
 MAX_GPUS, MAX_OTHER_PARTS = 256, 1024
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
@@ -28,7 +29,7 @@ HIDDEN_BY_HYPERVISOR = unknown(
 _PARTIAL = not_recorded("every PCI device", pci.LSPCI)
 
 
-class Identity(Struct, omit_defaults=True):
+class Identity(Struct, frozen=True, omit_defaults=True):
     """A GPU as it was last seen, which the daemon remembers."""
 
     address: str
@@ -51,35 +52,57 @@ class Near(NamedTuple):
 
 
 class Machine:
+    """Built once by the survey, and only read after that."""
+
     subject = "machine"
     affects: tuple[str, ...] = ()
 
-    def __init__(self, claims: Claims, sources: dict[str, bool], notes: list[str]) -> None:
-        self.sources, self.notes = sources, notes
-        self.host, self.driver = claims.host or Host(), claims.driver or Driver()
-        self.matrix, self.complete = claims.matrix, claims.complete
-        self.tree = PciTree(claims.functions)
+    def __init__(
+        self,
+        claims: Claims,
+        vendors: Mapping[int, Vendor],
+        *,
+        sources: Mapping[str, bool],
+        notes: Sequence[str],
+        surveyed: float,
+        seen_before: Sequence[Identity],
+    ) -> None:
+        self.sources: Final = sources
+        self.notes: Final = notes
+        self.surveyed: Final = surveyed  # On the clock of the samples.
+        self.seen_before: Final = seen_before  # The GPUs that the daemon remembers.
+        self.host: Final = claims.host or Host()
+        self.driver: Final = claims.driver or Driver()
+        self.matrix: Final = claims.matrix
+        self.complete: Final = claims.complete
+        self.tree: Final = PciTree(claims.functions)
         functions = self.tree.functions.values()
-        self.is_guest = (
+        self.is_guest: Final = (
             bool(self.host.hypervisor.maybe)
             or self.host.dmi_names_a_guest
             or any(card.in_guest.maybe for card in claims.cards.values())
             or any(has(function, Trait.EMULATED) for function in functions)
         )
-        self.has_nvswitch = any(inventory.is_nvswitch(f) or f.manages_nvswitch.maybe for f in functions)
-        self.gpus = inventory.find_gpus(self.tree, claims.cards)
-        self.nics = inventory.find_nics(self.tree)
-        self.drives = inventory.find_drives(self.tree)
-        self.matrix_nics: list[Part] = []
-        if self.matrix.maybe:
-            self._place_matrix(self.matrix.maybe)
+        self.has_nvswitch: Final = any(
+            inventory.is_nvswitch(f) or f.manages_nvswitch.maybe for f in functions
+        )
+        self.gpus: Final = inventory.find_gpus(self.tree, claims.cards, vendors)
+        self.nics: Final = inventory.find_nics(self.tree)
+        self.drives: Final = inventory.find_drives(self.tree)
+        self.matrix_nics: Final[list[Part]] = []
+        if table := self.matrix.maybe:
+            if not self.gpus:
+                self.gpus.extend(matrix.gpus_of(table, vendors[table.vendor]))
+            matrix.name_nics(table, self.nics)
+            if matrix.name_gpus(table, self.gpus):
+                self.matrix_nics.extend(matrix.nics_off_the_bus(table, self.tree))
         if len(self.gpus) > MAX_GPUS or len(self.nics + self.matrix_nics + self.drives) > MAX_OTHER_PARTS:
             raise InputError(
                 f"the input is over the limit of {MAX_GPUS} GPUs, or {MAX_OTHER_PARTS} NICs and drives"
             )
-        self.links = inventory.connect(self.tree, self.parts, self.host.slots.maybe or {}, self.is_guest)
-        self.surveyed = 0.0  # On the clock of the samples.
-        self.vanished: list[Identity] = []  # Set by the daemon, which alone can miss a GPU.
+        self.links: Final = inventory.connect(
+            self.tree, self.parts, self.host.slots.maybe or {}, self.is_guest
+        )
         self._neighbours: dict[tuple[str, Kind], list[Near]] = {}
 
     @property
@@ -87,9 +110,22 @@ class Machine:
         return [*self.gpus, *self.nics, *self.drives]
 
     @cached_property
-    def nvidia_gpus(self) -> list[Part]:
-        """Those that NVIDIA's driver should hold."""
-        return [gpu for gpu in self.gpus if gpu.is_nvidia and not gpu.passed_through]
+    def driven_gpus(self) -> list[Part]:
+        """A GPU that is passed through to a guest has its readings there."""
+        return [gpu for gpu in self.gpus if not gpu.passed_through]
+
+    def gpus_with(self, feature: Feature) -> list[Part]:
+        return [gpu for gpu in self.driven_gpus if gpu.reports(feature)]
+
+    @cached_property
+    def restriction(self) -> str:
+        """What may hide some of the GPUs from this process: `a Slurm job`, or nothing."""
+        bound = sum(
+            gpu.function.driver.maybe == gpu.vendor.module for gpu in self.gpus_with(Feature.DRIVER_HEALTH)
+        )
+        nodes = self.host.gpu_device_nodes.maybe
+        fewer_nodes = nodes is not None and nodes < bound and nodes == self.driver.attached.maybe
+        return self.host.restriction.maybe or ("a job or container" if fewer_nodes else "")
 
     def peers(self, part: Part) -> list[Part]:
         """The other parts of its model."""
@@ -108,56 +144,13 @@ class Machine:
         if kind not in self.complete:
             raise Missing(_PARTIAL)
 
-    def _place_matrix(self, matrix: Matrix) -> None:
-        if not self.gpus:
-            for name in matrix.gpus:
-                function = Function("", vendor=Fact(pci.NVIDIA, "nvidia-smi", name))
-                self.gpus.append(Part(Kind.GPU, name, name, function, Card(), on_bus=False))
-        gpus = [gpu for gpu in self.gpus if gpu.is_nvidia and not gpu.passed_through]
-        rows = {f"GPU{gpu.card.index.maybe}": gpu for gpu in gpus if gpu.card.index.known}
-        if not rows and len(gpus) == len(matrix.gpus):
-            rows = dict(zip(matrix.gpus, gpus, strict=True))  # nvidia-smi numbers GPUs in address order.
-        if rows.keys() != set(matrix.gpus):
-            rows = {}
-        for name, gpu in rows.items():
-            gpu.matrix_name, gpu.label = name, f"GPU {name[3:]}"
-            gpu.card.index = Fact(int(name[3:]), "nvidia-smi", name)
-            gpu.coherent |= name in matrix.coherent
-            if name in matrix.nodes and not gpu.function.numa_node.known:
-                gpu.function.numa_node = Fact(matrix.nodes[name], "nvidia-smi", f"{name} NUMA Affinity")
-            if name in matrix.cpus and not gpu.function.local_cpus.known:
-                gpu.function.local_cpus = Fact(matrix.cpus[name], "nvidia-smi", f"{name} CPU Affinity")
-        on_bus = {
-            port.name for function in self.tree.functions.values() for port in function.ports.maybe or ()
-        }
-        for nic in self.nics:
-            nic.matrix_name = nic.label if nic.label in matrix.nics else None
-        if rows:
-            self.matrix_nics = [
-                Part(Kind.NIC, name, name, Function(""), Card(), on_bus=False, matrix_name=name)
-                for name in matrix.nics
-                if name not in on_bus
-            ]
-
     @cached_property
     def matrix_nvlinks(self) -> dict[str, int]:
-        """Each GPU's NVLinks, where the matrix shows them: when every linked GPU is joined to every other
-        alike.
-        """
-        matrix = self.matrix.maybe
-        if matrix is None or {"NV1", "NV2"} <= set(matrix.cells.values()):
-            return {}  # A direct mesh mixes these by design.
-        rows = {
-            gpu: [
-                int(cell[2:])
-                for other in matrix.gpus
-                if (cell := matrix.cells.get((gpu, other), "")).startswith("NV")
-            ]
-            for gpu in matrix.gpus
-        }
-        linked = sum(map(bool, rows.values()))
-        meshed = all(len(row) in (0, linked - 1) for row in rows.values())
-        return {gpu: max(row, default=0) for gpu, row in rows.items()} if meshed else {}
+        return matrix.nvlinks(self.matrix.value) if self.matrix.known else {}
+
+    @property
+    def is_single_socket(self) -> bool:
+        return self.host.sockets.known and len(self.host.sockets.value) == 1
 
     @cached_property
     def cpu_nodes(self) -> list[int]:
@@ -174,8 +167,12 @@ class Machine:
             holding = [n for n in self.cpu_nodes if self.host.nodes.value[n].cpus & cpus]
             if len(holding) == 1:
                 return holding[0]
-        _ = part.function.numa_node.value
+        require(part.function.numa_node)
         raise Missing(HIDDEN_BY_HYPERVISOR if self.is_guest else NO_LOCALITY)
+
+    def require_node(self, part: Part) -> None:
+        """Go no further unless the part's NUMA node is known."""
+        self.node_of(part)
 
     def socket_of_node(self, number: int) -> int:
         sockets = self.host.sockets.value
@@ -268,5 +265,5 @@ class Machine:
     def is_behind_switch(self, gpu: Part) -> bool:
         if gpu.matrix_name and attempt(self.tree.top, gpu.function) is None:
             return self._matrix_shows_switches
-        self.tree.top(gpu.function)
+        self.tree.require_ancestry(gpu.function)
         return any(not has(switch, Trait.CHIPSET) for switch in self.tree.switches(gpu.function))

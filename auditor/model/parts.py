@@ -8,11 +8,13 @@ from auditor.model import pci
 from auditor.model.claims import Kind
 from auditor.model.driver import Card, GpuState
 from auditor.model.pci import Function
-from auditor.model.quirks import Trait, has
+from auditor.model.quirks import Trait, has, model_id
+from auditor.model.vendor import UNKNOWN_VENDOR, Feature, Vendor
 
 INVENTED = unknown(
     Gap.UNSUPPORTED, "A virtual machine's bridges invent their link figures.", "Audit the host."
 )
+_NOUNS = {Kind.GPU: "GPU", Kind.NIC: "NIC", Kind.DRIVE: "NVMe"}
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
 
 
@@ -25,15 +27,24 @@ class Part(Struct, eq=False):
 
     kind: Kind
     subject: str  # Its address, or its name where only a topology matrix shows it.
-    label: str
     function: Function
     card: Card
+    vendor: Vendor = UNKNOWN_VENDOR
+    name: str | None = None  # The kernel's or the driver's, where it has one: `mlx5_0`, `GPU 0`.
     on_bus: bool = True
     functions: tuple[Function, ...] = ()  # All of a NIC's.
     slot: str | None = None
     matrix_name: str | None = None
     coherent: bool = False
     links: "list[Link]" = []  # Its own link first, the root port's last.
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.noun} {pci.short(self.subject)}"
+
+    @property
+    def noun(self) -> str:
+        return _NOUNS[self.kind]
 
     @property
     def address(self) -> str | None:
@@ -50,8 +61,7 @@ class Part(Struct, eq=False):
     @property
     def where(self) -> str:
         """The part as a person finds it: `GPU 0 (slot 28, 0000:19:00.0)`."""
-        named_by_address = self.address and self.label.endswith(pci.short(self.address))
-        details = place(self.slot, None) if named_by_address else self.place
+        details = self.place if self.name else place(self.slot, None)
         return f"{self.label} ({details})" if details else self.label
 
     @property
@@ -65,11 +75,20 @@ class Part(Struct, eq=False):
 
     @property
     def model_key(self) -> str | None:
-        return self.pci_id or self.model.maybe
+        """What parts of one model share."""
+        return model_id(self.pci_id) if self.pci_id else self.model.maybe
+
+    def reports(self, feature: Feature) -> bool:
+        return feature in self.vendor.features
 
     @property
-    def is_nvidia(self) -> bool:
-        return self.function.vendor.maybe == pci.NVIDIA
+    def reset_command(self) -> str:
+        return self.vendor.reset_command.format(address=self.address or self.card.index.maybe)
+
+    def power_limit_command(self, watts: str) -> str:
+        return self.vendor.power_limit_command.format(
+            address=self.address or self.card.index.maybe, watts=watts
+        )
 
     @property
     def may_have_fans(self) -> bool:
@@ -123,6 +142,13 @@ class Link(Struct, eq=False):
         if self.owner:
             return f"the link of {self.owner.where}"
         return f"the uplink of {'the chipset' if self.is_chipset_uplink else 'switch'} {self.subject}"
+
+    @property
+    def short_name(self) -> str:
+        """For where its address is given already."""
+        if self.owner is None:
+            return "the uplink"
+        return f"{self.owner.name}'s link" if self.owner.name else f"the {self.owner.noun}'s link"
 
     @property
     def served(self) -> str:

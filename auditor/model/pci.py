@@ -25,6 +25,7 @@ _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?
 
 LSPCI = "sudo lspci -nnDvvv"
 NO_LINK = not_recorded("the PCIe link", LSPCI)
+NO_PORTS = not_recorded("the network ports", "sudo dl-audit now")
 _NO_DETAIL = not_recorded("the PCI device's details", LSPCI)
 _NO_NUMA = not_recorded("the NUMA nodes of devices", LSPCI)
 
@@ -82,7 +83,7 @@ class Function(Struct):
     may_sleep: Fact[bool] = _NO_DETAIL
     virtual: Fact[bool] = _NO_DETAIL
     manages_nvswitch: Fact[bool] = _NO_DETAIL
-    ports: Fact[tuple[Port, ...]] = not_recorded("the network ports", "sudo dl-audit now")
+    ports: Fact[tuple[Port, ...]] = NO_PORTS
     drive_name: Fact[str] = _NO_DETAIL
     drive_model: Fact[str] = _NO_DETAIL
     serial: Fact[str] = _NO_DETAIL

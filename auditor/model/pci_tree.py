@@ -1,6 +1,7 @@
 """The PCI tree: which ports make links, which make switches, and how far apart two devices are."""
 
 from auditor.errors import InputError
+from auditor.facts import require
 from auditor.model.pci import AMD, ATI, INTEL, MELLANOX, PCI_BRIDGE, Function, Role, address_order
 from auditor.model.quirks import Trait, has, is_virtual_level
 
@@ -35,8 +36,13 @@ class PciTree:
     def top(self, function: Function) -> Function:
         """The ancestor on a root bus. Raises Missing where the chain breaks off before one."""
         top = (function, *self.above(function))[-1]
-        _ = top.parent.value
+        require(top.parent)
         return top
+
+    def require_ancestry(self, *functions: Function) -> None:
+        """Go no further unless every bridge above these is known."""
+        for function in functions:
+            self.top(function)
 
     def role(self, function: Function) -> Role:
         if function.address not in self._roles:
@@ -57,7 +63,7 @@ class PciTree:
         return below.get(self.role(parent), Role.UPSTREAM)
 
     def root_port(self, function: Function) -> Function | None:
-        self.top(function)
+        self.require_ancestry(function)
         return next((port for port in self.above(function) if self.role(port) is Role.ROOT), None)
 
     def switches(self, function: Function) -> tuple[Function, ...]:

@@ -26,6 +26,8 @@ class Trait(Enum):
     FAST_NIC = auto()
     VIRTUAL_FUNCTION = auto()
     EMULATED = auto()
+    WSL = auto()
+    MAY_MANAGE_NVSWITCH = auto()
 
 
 class Quirk(NamedTuple):
@@ -85,8 +87,25 @@ QUIRKS = (
     Quirk(Trait.EMULATED, 0x15AD, "*", "", "VMware"),
     Quirk(Trait.EMULATED, 0x5853, "*", "", "Xen"),
     Quirk(Trait.EMULATED, 0x1414, "5353 008e 008a", "Hyper-V|Basic Render", "Hyper-V and WSL2"),
+    Quirk(Trait.WSL, 0x1414, "008e 008a", "Basic Render", "WSL2's stand-in for the Windows host's GPUs"),
+    Quirk(Trait.MAY_MANAGE_NVSWITCH, MELLANOX, "1021", "", "ConnectX-7, on boards that hide NVSwitches"),
 )
+
+# Ids under which one model is sold, and the id that stands for them all.
+_SAME_MODEL = {
+    "10de:1e07": "10de:1e04",  # RTX 2080 Ti: the bin for factory overclocks.
+    "10de:1e87": "10de:1e82",  # RTX 2080, likewise.
+    "10de:1f07": "10de:1f02",  # RTX 2070, likewise.
+    "10de:2216": "10de:2206",  # RTX 3080: with the limiter for mining.
+    "10de:2488": "10de:2484",  # RTX 3070, likewise.
+    "10de:2489": "10de:2486",  # RTX 3060 Ti, likewise.
+    "10de:2504": "10de:2503",  # RTX 3060, likewise.
+}
 # fmt: on
+
+
+def model_id(pci_id: str) -> str:
+    return _SAME_MODEL.get(pci_id, pci_id)
 
 
 def has(function: Function, trait: Trait) -> bool:

@@ -18,13 +18,18 @@ class Severity(Enum):
         return ("info", "warning", "critical").index(self.value)
 
 
-class Evidence(Struct):
+class Evidence(Struct, frozen=True):
     source: str
     name: str
     value: str
 
 
-class Result(Struct):
+class ResultKey(Struct, frozen=True):
+    check: str
+    subject: str
+
+
+class Result(Struct, frozen=True):
     """One check's verdict on one subject. Unless it failed, `severity` is what a failure would be."""
 
     check: str
@@ -37,6 +42,19 @@ class Result(Struct):
     remedy: str | None
     evidence: list[Evidence]
     waiver_reason: str | None = None
+    brief: str | None = None
+    caused_by: ResultKey | None = None
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.check, self.subject)
+
+    @property
+    def weight(self) -> int:
+        """Orders results from passes, through unknowns and waived failures, to critical findings."""
+        if self.is_finding:
+            return 3 + self.severity.rank
+        return ("pass", "unknown", "fail").index(self.verdict)
 
     @property
     def is_finding(self) -> bool:

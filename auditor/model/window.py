@@ -1,6 +1,6 @@
 """How the machine ran over a span of time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from auditor.model.pci import NO_LINK, Port
 
 RATE_SECONDS = 60.0
 SETTLING_SAMPLES = 3
+_NO_STATE, _NO_HEALTH = GpuState(), GpuHealth()
 NO_COUNTERS = not_recorded("the PCIe error counters", "sudo dl-audit now --window 60")
 
 
@@ -33,7 +34,7 @@ class Xid(Struct, frozen=True):
     code: int
     line: str
     from_switch: bool = False
-    non_fatal: bool = False
+    fatal: bool | None = None  # Where the line says.
 
 
 class LoggedErrors(Struct):
@@ -65,7 +66,7 @@ class KernelLog(Struct):
         )
 
 
-class Checkup(Struct):
+class Checkup(Struct, frozen=True):
     """The slow readings, taken with some samples."""
 
     time: float = 0.0
@@ -77,8 +78,11 @@ class Checkup(Struct):
     )
     log: Fact[KernelLog] = not_recorded("the kernel log", "sudo dmesg")
 
+    def health(self, gpu: str) -> GpuHealth:
+        return self.gpus.get(gpu, _NO_HEALTH)
 
-class Sample(Struct):
+
+class Sample(Struct, frozen=True):
     time: float = 0.0
     links: dict[str, LinkState] = {}
     gpus: dict[str, GpuState] = {}
@@ -92,6 +96,7 @@ class Running(Struct, frozen=True):
     width: Fact[int]
     generation: Fact[int]
     awake: bool | None = None  # For a GPU's own link; None where no driver says.
+    all_ones: bool = False
 
 
 class LoadedLink(Struct, frozen=True):
@@ -101,18 +106,15 @@ class LoadedLink(Struct, frozen=True):
     width: int
 
 
-_NO_STATE, _NO_HEALTH = GpuState(), GpuHealth()
-
-
-class Window(Struct):
+class Window(Struct, frozen=True, kw_only=True):
     samples: Sequence[Sample]
     # The samples that stand for "now": all of one audit's, or a daemon's last few.
     current: Sequence[Sample]
     checkups: Sequence[Checkup]
-    loaded_links: dict[str, LoadedLink] = {}
+    links: Mapping[str, Running]
+    loaded_links: Mapping[str, LoadedLink]
     loads: dict[str, LoadResult] = {}
     paused: bool = False
-    running: dict[str, Running] = {}  # Filled as links are asked about.
 
     @property
     def seconds(self) -> float:
@@ -132,7 +134,7 @@ class Window(Struct):
         return self.samples[-1].gpus.get(gpu, _NO_STATE)
 
     def health(self, gpu: str) -> GpuHealth:
-        return self.checkup.gpus.get(gpu, _NO_HEALTH)
+        return self.checkup.health(gpu)
 
     def growth(self, counter: Callable[[Checkup], int | None]) -> int | None:
         """How much a counter grew over all checkups; None unless it was read twice."""

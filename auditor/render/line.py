@@ -1,12 +1,10 @@
 """One line, for schedulers and for Nagios."""
 
-import re
-
 from auditor import wording
 from auditor.audit.report import Report
 from auditor.model import pci
-from auditor.model.results import Result, Severity
-from auditor.render import phrases
+from auditor.model.results import Severity
+from auditor.render import faults, phrases
 
 MAX_LENGTH = 80
 _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
@@ -21,17 +19,11 @@ def line(report: Report) -> str:
     if report.status in ("ok", "unknown"):
         gpus = wording.count(len(report.gpus), "GPU") if report.gpus else "no GPU found"
         return f"{report.status.upper()}: {gpus}, {phrases.tally(report)}"[:MAX_LENGTH]
-    worst, *others = [finding for finding in report.findings if finding.severity.rank]
+    worst, *others = [fault.cause for fault in faults.unwaived(report) if fault.severity.rank]
     tail = f" (+{len(others)})" if others else ""
-    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {_gist(worst)}")
+    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {worst.brief}")
     room = MAX_LENGTH - len(tail)
     return (text if len(text) <= room else text[: room - 3].rstrip() + "...") + tail
-
-
-def _gist(finding: Result) -> str:
-    """The first clause, without the words and addresses that take most of the room."""
-    clause = re.split(r"[.;] ", finding.message)[0].removesuffix(".")
-    return re.sub(r"^(?:The|Against its baseline, the machine) | \([^)]*\)| [0-9a-f]{4,}:\S+", "", clause)
 
 
 def nagios_code(report: Report, fail_on: Severity) -> int:
@@ -41,9 +33,10 @@ def nagios_code(report: Report, fail_on: Severity) -> int:
 
 def nagios(report: Report, fail_on: Severity) -> str:
     code = nagios_code(report, fail_on)
-    headline = (
-        f"{report.findings[0].check}: {report.findings[0].message}" if code in (1, 2) else report.summary
-    )
+    headline = report.summary
+    if code in (1, 2):
+        worst = faults.unwaived(report)[0].cause
+        headline = f"{worst.check}: {worst.message}"
     counts = {
         severity.value: sum(f.severity is severity for f in report.findings)
         for severity in reversed(Severity)

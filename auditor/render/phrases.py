@@ -1,12 +1,12 @@
 """Words that several renderers share."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from auditor import wording
 from auditor.audit.report import GpuRow, LoadRow, Neighbour, Report
 from auditor.model import pci
-from auditor.model.results import Result, Severity
+from auditor.model.results import Severity
+from auditor.render import faults
 
 UNKNOWN, NOT_APPLICABLE = "?", "-"
 GPU_COLUMNS = ("GPU", "Address", "Slot", "Link", "Possible", "Node", "NIC", "Drive", "Temp", "Fan")
@@ -15,17 +15,16 @@ LOAD_LEGEND = "Copies in GB/s, beside what the path, or its share of it, should 
 
 
 def tally(report: Report) -> str:
-    counts = Counter(finding.severity for finding in report.findings)
-    waived = sum(result.waived for result in report.results)
-    pieces = [
-        counts[Severity.CRITICAL] and f"{counts[Severity.CRITICAL]} critical",
-        counts[Severity.WARNING] and wording.count(counts[Severity.WARNING], "warning"),
-        counts[Severity.INFO] and f"{counts[Severity.INFO]} info",
-        waived and f"{waived} waived",
-        f"{report.count('pass')} passed",
-        f"{report.count('unknown')} unknown",
-    ]
-    return ", ".join(piece for piece in pieces if isinstance(piece, str))
+    """A cause and its symptoms count as one."""
+    counts = Counter(fault.severity for fault in faults.unwaived(report))
+    failures = (
+        (counts[Severity.CRITICAL], "critical", "critical"),
+        (counts[Severity.WARNING], "warning", "warnings"),
+        (counts[Severity.INFO], "info", "info"),
+        (sum(result.waived for result in report.results), "waived", "waived"),
+    )
+    pieces = [wording.count(number, *nouns) for number, *nouns in failures if number]
+    return ", ".join([*pieces, f"{report.count('pass')} passed", f"{report.count('unknown')} unknown"])
 
 
 def name_of(subject: str, report: Report) -> str:
@@ -56,8 +55,14 @@ def is_limited_above(row: GpuRow) -> bool:
     return row.path_gigabytes_per_second < 0.95 * pci.bandwidth(generation, link.width)
 
 
+def _link_mark(row: GpuRow) -> str:
+    if is_limited_above(row):
+        return "^"
+    return "*" if row.link and row.link.idle else ""
+
+
 def link_legend(report: Report) -> str:
-    marks = "".join(gpu_cells(row, report)[GPU_COLUMNS.index("Link")] for row in report.gpus)
+    marks = {_link_mark(row) for row in report.gpus if not row.lost}
     notes = {"*": "Idle, and slowed to save power.", "^": "The limit of a hop above the GPU."}
     return "  ".join(f"{mark} {note}" for mark, note in notes.items() if mark in marks)
 
@@ -72,14 +77,15 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
     def near(neighbour: Neighbour | None, kind: str) -> str:
         if neighbour is None:
             return NOT_APPLICABLE if kind in complete and kind not in present else UNKNOWN
-        return f"{neighbour.name.rpartition(' ')[2]} {neighbour.path}"
+        return f"{neighbour.short_name} {neighbour.path}"
 
     now, possible = ("C2C", NOT_APPLICABLE) if row.coherent else (UNKNOWN, UNKNOWN)
     if link := row.link:
         speed = link.gigabytes_per_second and f"{link.gigabytes_per_second:.1f}GB/s"
-        now = known(wording.link(link.generation, link.width) or speed) + "*" * link.idle
+        now = known(wording.link(link.generation, link.width) or speed)
         if is_limited_above(row):
-            now = wording.link(row.path_generation, row.path_width) + "^"
+            now = wording.link(row.path_generation, row.path_width)
+        now += _link_mark(row)
         possible = known(wording.link(link.expected_generation, link.expected_width))
     fan = known(row.fan_rpm, "rpm") if row.fan_rpm is not None else known(row.fan_percent, "%")
     return [
@@ -94,14 +100,6 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
         known(row.celsius, "°C"),
         NOT_APPLICABLE if row.fan_count == 0 else fan,
     ]
-
-
-def similar_findings(results: Iterable[Result]) -> list[list[Result]]:
-    groups: dict[object, list[Result]] = {}
-    for result in results:
-        if result.verdict == "fail":
-            groups.setdefault((result.check, result.severity, result.waived), []).append(result)
-    return list(groups.values())
 
 
 def gaps(report: Report) -> dict[str, str]:

@@ -1,9 +1,12 @@
 """The report for a person at a terminal."""
 
+from collections.abc import Iterable
+
 from auditor import wording
 from auditor.audit.report import Report
 from auditor.model.results import Result
-from auditor.render import phrases
+from auditor.render import faults, phrases
+from auditor.render.faults import Fault
 from auditor.render.terminal import STYLES, Piece, Screen
 
 _SHOWN_IN_FULL = 2
@@ -22,8 +25,8 @@ def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
         screen.paragraph("There is no GPU to audit here. Run `dl-audit demo` to see a report.")
     if report.load:
         _load_table(screen, report)
-    for group in phrases.similar_findings(report.results):
-        _findings(screen, group, report, verbose)
+    for group in faults.similar_faults(report):
+        _similar_faults(screen, group, report, verbose)
     if gaps := phrases.gaps(report):
         screen.line()
         screen.line(("Not checked", STYLES["unknown"]))
@@ -83,22 +86,43 @@ def _load_table(screen: Screen, report: Report) -> None:
         screen.paragraph(f"{wording.listed(gpus)} {remark}.", hang=2)
 
 
-def _findings(screen: Screen, group: list[Result], report: Report, verbose: bool) -> None:
-    head = group[0]
-    label = ("WAIVED", "bold") if head.waived else (head.severity.value.upper(), STYLES[head.severity.value])
+def _similar_faults(screen: Screen, group: list[Fault], report: Report, verbose: bool) -> None:
+    head, severity = group[0].cause, group[0].severity.value
+    label = ("WAIVED", "bold") if head.waived else (severity.upper(), STYLES[severity])
     screen.line()
     screen.line(label, (f" {head.check}", "bold"), f" ({len(group)})" if len(group) > 1 else "")
     shown = group if verbose or len(group) <= _SHOWN_IN_FULL else group[:1]
-    for result in shown:
-        screen.paragraph(result.message, indent=2)
-        for evidence in result.evidence if verbose else ():
-            screen.paragraph(
-                (f"{evidence.source}: {evidence.name} = {evidence.value}", "dim"), indent=4, hang=2
-            )
+    for fault in shown:
+        screen.paragraph(fault.cause.message, indent=2)
+        _evidence(screen, fault.cause, verbose)
+        _symptoms(screen, fault.symptoms, report, verbose)
     if rest := group[len(shown) :]:
-        others = wording.listed((phrases.name_of(each.subject, report) for each in rest), limit=16)
-        screen.paragraph(f"Also {others}; --verbose shows each.", indent=2)
+        screen.paragraph(
+            f"Also {_names((fault.cause for fault in rest), report)}; --verbose shows each.", indent=2
+        )
+    causes = [fault.cause for fault in shown]
     for advice in dict.fromkeys(
-        f"Waived: {r.waiver_reason}" if r.waived else f"Fix: {r.remedy}" for r in shown
+        f"Waived: {c.waiver_reason}" if c.waived else f"Fix: {c.remedy}" for c in causes
     ):
         screen.paragraph((advice, "dim" if head.waived else "green"), indent=2, hang=2)
+
+
+def _symptoms(screen: Screen, symptoms: list[Result], report: Report, verbose: bool) -> None:
+    by_check: dict[str, list[Result]] = {}
+    for symptom in symptoms:
+        by_check.setdefault(symptom.check, []).append(symptom)
+    for check, results in by_check.items():
+        shown, rest = (results, []) if verbose else (results[:1], results[1:])
+        also = f" Also {_names(rest, report)}." if rest else ""
+        for result in shown:
+            screen.paragraph("- ", (f"{check}: ", "bold"), result.message + also, indent=2, hang=2)
+            _evidence(screen, result, verbose)
+
+
+def _evidence(screen: Screen, result: Result, verbose: bool) -> None:
+    for evidence in result.evidence if verbose else ():
+        screen.paragraph((f"{evidence.source}: {evidence.name} = {evidence.value}", "dim"), indent=4, hang=2)
+
+
+def _names(results: Iterable[Result], report: Report) -> str:
+    return wording.listed((phrases.name_of(result.subject, report) for result in results), limit=16)

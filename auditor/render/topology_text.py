@@ -41,23 +41,22 @@ def _children(screen: Screen, parent: Branch, prefix: str) -> None:
 
 def write_matrix(screen: Screen, topology: Topology) -> None:
     """GPUs run across, so that it fits however many NICs and drives there are."""
+    if not topology.gpus:
+        screen.line("No GPU was found.")
+        return
     classes = {
         pair: path.path_class or "?"
         for path in topology.paths
         for pair in ((path.a, path.b), (path.b, path.a))
     }
     names = {
-        subject: name.replace("GPU ", "GPU") if len(name) < 8 else name
+        subject: name.replace(" ", "") if subject in topology.gpus else name
         for subject, name in topology.names.items()
     }
-    gpus = [subject for subject, name in names.items() if name.startswith("GPU")]
-    if not gpus:
-        screen.line("No GPU was found.")
-        return
     rows = (
-        [name, *("X" if gpu == subject else classes[gpu, subject] for gpu in gpus)]
+        [name, *("X" if gpu == subject else classes[gpu, subject] for gpu in topology.gpus)]
         for subject, name in names.items()
     )
-    screen.table(["", *(names[gpu].removeprefix("GPU ") for gpu in gpus)], rows)
+    screen.table(["", *(names[gpu] for gpu in topology.gpus)], rows)
     screen.line()
     screen.paragraph((_LEGEND, "dim"))

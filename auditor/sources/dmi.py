@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from auditor.facts import Fact
+from auditor.facts import Fact, Gap
 from auditor.model import pci
 from auditor.model.claims import Claims
 from auditor.model.host import Dimm, Host, Supply
@@ -41,7 +41,8 @@ def parse(text: str) -> Claims:
     last_kind = (
         int(pieces[-2]) if pieces and (cut_short or not _ends_whole(int(pieces[-2]), records)) else None
     )
-    records.pop(last_kind or -1, None)
+    if last_kind:
+        del records[last_kind]
 
     cpus = [cpu for cpu in records.get(4, []) if cpu.get("Status", "").startswith("Populated")]
     claim("sockets", {number: frozenset() for number in range(len(cpus))}, "processors")
@@ -54,7 +55,7 @@ def parse(text: str) -> Claims:
     claim("cpu_model", cpus[0].get("Version") if cpus else None, "processor version")
     dimms = _dimms(records.get(17, []), len(cpus))
     claim("dimms", dimms, "memory devices")
-    claim("memory", sum(dimm.size for dimm in dimms), "installed memory")
+    claim("installed_memory", sum(dimm.size for dimm in dimms), "installed memory")
     claim("supplies", _supplies(records.get(39, [])), "power supplies")
     in_use = [slot for slot in records.get(9, []) if slot.get("Current Usage") == "In Use"]
     slots = {pci.parse_address(slot.get("Bus Address", "")): slot.get("Designation") for slot in in_use}
@@ -66,8 +67,11 @@ def parse(text: str) -> Claims:
     return Claims("dmi", host=host, cut_short=last_kind is not None, up=bool(pieces))
 
 
-def silent(reason: Fact[Any]) -> Host:
-    return Host(dimms=reason, supplies=reason)
+def from_output(output: Fact[Any]) -> Claims:
+    if output.maybe:
+        return parse(output.maybe)
+    tried = output.gap not in (None, Gap.NOT_RECORDED)
+    return Claims("dmi", host=Host(dimms=output, supplies=output) if tried else None, up=False)
 
 
 def _ends_whole(last_kind: int, records: dict[int, list[Record]]) -> bool:

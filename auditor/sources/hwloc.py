@@ -80,7 +80,7 @@ def _host(root: Element, cut_short: bool) -> Host:
     if nodes:
         host.nodes = _fact(nodes, "NUMANode")
     if memory_total := sum(node.memory.maybe or 0 for node in nodes.values() if node.has_cpus):
-        host.memory = _fact(memory_total, "local_memory")
+        host.usable_memory = _fact(memory_total, "local_memory")
     if packages:
         sockets = {
             number(package, "os_index", position): _cpus(package) for position, package in enumerate(packages)

@@ -77,7 +77,14 @@ def _sensor(cells: list[str]) -> Sensor | None:
         name = f"PS{entity.removeprefix(_SUPPLY_ENTITY)}"
     problem = ", ".join(_BAD_WORDS.findall(reading))
     name = re.sub(r"[ _]Status$", "", name, flags=re.I)
-    return Sensor("fan" if is_fan else "psu", name, "ipmitool", reading, problem and f"reports {problem}")
+    return Sensor(
+        "fan" if is_fan else "psu",
+        name,
+        "ipmitool",
+        reading,
+        problem and f"reports {problem}",
+        of_redundancy=problem.startswith("Redundancy"),
+    )
 
 
 def _spell(name: str, bits: int, is_fan: bool) -> str:

@@ -73,9 +73,14 @@ def read(text: str) -> KernelLog:
     return log
 
 
+def fatality(line: str) -> bool | None:
+    """What an Xid's line says of itself, if anything."""
+    return False if "Non-fatal" in line else True if ", Fatal" in line else None
+
+
 def _read_line(log: KernelLog, address: str, line: str) -> None:
     if xid := XID.search(line):
-        log.xids.append(Xid(address, int(xid[3]), line, bool(xid[1]), "Non-fatal" in line))
+        log.xids.append(Xid(address, int(xid[3]), line, from_switch=bool(xid[1]), fatal=fatality(line)))
     if "fallen off the bus" in line:
         log.fallen[address] = line
     elif "PCIe Bus Error" in line:

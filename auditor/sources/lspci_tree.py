@@ -12,6 +12,7 @@ from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Claims, Kind
 from auditor.model.pci import Function
+from auditor.model.quirks import Trait, has
 from auditor.sources import lspci_names
 
 START = re.compile(r"^[ \t]*-(?:\+-)?\[[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}\]-", re.M)
@@ -57,14 +58,16 @@ def parse(text: str) -> Claims:
 def _name(function: Function, description: str) -> None:
     """The tree shows no class. This guess yields to any other source."""
     vendor, device, name = lspci_names.identify(description)
-    guess = _guess_class(vendor, device, name or "", function.address)
-    for field, value in (("vendor", vendor), ("device", device), ("name", name), ("class_code", guess)):
+    for field, value in (("vendor", vendor), ("device", device), ("name", name)):
         if value is not None:
             setattr(function, field, Fact(value, "lspci-tree", f"{function.address} {field}"))
+    if (guess := _guess_class(function)) is not None:
+        function.class_code = Fact(guess, "lspci-tree", f"{function.address} class_code")
 
 
-def _guess_class(vendor: int | None, device: int | None, name: str, address: str) -> int | None:
-    if vendor == pci.NVIDIA and ("NVSwitch" in name or device in (0x1AC2, 0x1AF1, 0x22A3)):
+def _guess_class(function: Function) -> int | None:
+    vendor, name, address = function.vendor.maybe, function.name.maybe or "", function.address
+    if has(function, Trait.NVSWITCH) or (vendor == pci.NVIDIA and "NVSwitch" in name):
         return pci.OTHER_BRIDGE
     if vendor in (pci.NVIDIA, pci.ATI):
         return (

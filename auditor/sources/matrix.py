@@ -7,7 +7,8 @@ GPU0     X      NV18    PIX     0-15,32-47      0               N/A
 import re
 
 from auditor.errors import InputError
-from auditor.facts import Fact
+from auditor.facts import Fact, Gap
+from auditor.model import pci
 from auditor.model.claims import Claims, Matrix
 from auditor.model.host import parse_ranges
 from auditor.pasting import ANSI
@@ -35,7 +36,7 @@ def parse(text: str) -> Claims:
     legend = dict(re.findall(r"^[ \t]*(NIC\d+): (\S+)", text, re.M))
     names = {column: legend.get(column, column) for column in columns}
     gpus = [column for column in columns if re.fullmatch(r"GPU[0-9]{1,4}", column)]
-    matrix = Matrix(gpus, [names[column] for column in columns if column not in gpus], {})
+    matrix = Matrix(pci.NVIDIA, gpus, [names[column] for column in columns if column not in gpus], {})
     rows = set()
     for row, *words in filter(None, map(str.split, lines)):
         cells = words[: len(columns)]
@@ -63,3 +64,12 @@ def _read_affinity(matrix: Matrix, row: str, words: list[str], has_gpu_node: boo
         matrix.cpus[row] = parse_ranges(words[0])
         if len(words) > 1 and _RANGES.fullmatch(words[1]):
             matrix.nodes[row] = int(re.split("[,-]", words[1])[0])
+
+
+def from_output(output: Fact[str]) -> Claims:
+    if output.maybe:
+        return parse(output.maybe)
+    claims = Claims("nvidia-smi", up=False)
+    if output.gap not in (None, Gap.NOT_RECORDED):
+        claims.matrix = output  # type: ignore[assignment]
+    return claims

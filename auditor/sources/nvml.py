@@ -6,24 +6,80 @@ from typing import Any, TypeVar
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.driver import Card, Driver, Fault, GpuHealth, GpuState, Readings, Remap, blank
+from auditor.model.driver import (
+    NO_READINGS,
+    Card,
+    Driver,
+    FabricState,
+    Fault,
+    GpuHealth,
+    GpuState,
+    Readings,
+    Remap,
+    Throttle,
+    blank,
+)
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.recording import Reader
+from auditor.sources import nvml_api as api
+from auditor.sources.nvml_api import Field, MemoryErrorType, Return, TemperatureThreshold, field_key, key
 from auditor.sources.sysfs import ASLEEP
 
 T = TypeVar("T")
 MAX_GPUS = 1024
-_INIT_FAULTS = {8: Fault.UNPOWERED, 9: Fault.NOT_LOADED, 10: Fault.HUNG, 15: Fault.LOST, 18: Fault.MISMATCH}
-_GPU_FAULTS = {8: Fault.UNPOWERED, 15: Fault.LOST, 16: Fault.RESET_REQUIRED}
+_GPU_FAULTS: dict[int, Fault] = {
+    Return.INSUFFICIENT_POWER: Fault.UNPOWERED,
+    Return.GPU_IS_LOST: Fault.LOST,
+    Return.RESET_REQUIRED: Fault.RESET_REQUIRED,
+}
+_INIT_ERRORS: dict[int, tuple[Fault, str]] = {
+    Return.NO_PERMISSION: (Fault.UNREACHABLE, "permission denied"),
+    Return.INSUFFICIENT_POWER: (Fault.UNPOWERED, "insufficient power"),
+    Return.DRIVER_NOT_LOADED: (Fault.NOT_LOADED, "driver not loaded"),
+    Return.TIMEOUT: (Fault.HUNG, "timed out"),
+    Return.LIBRARY_NOT_FOUND: (Fault.UNREACHABLE, "libnvidia-ml.so.1 not found"),
+    Return.GPU_IS_LOST: (Fault.LOST, "GPU is lost"),
+    Return.OPERATING_SYSTEM: (Fault.UNREACHABLE, "blocked by the operating system"),
+    Return.LIB_RM_VERSION_MISMATCH: (Fault.MISMATCH, "driver/library version mismatch"),
+    Return.UNKNOWN: (Fault.UNREACHABLE, "unknown error"),
+}
 _WORKER_FAULTS = {Gap.TIMEOUT: Fault.HUNG, Gap.CRASHED: Fault.CRASHED}
-_NOT_SUPPORTED, _NO_PERMISSION, _BLOCKED = 3, 4, 17
-_ROUTINE = (None, 2, _NOT_SUPPORTED, 13, 25, 26)  # No such part, function or version of a struct.
-_ERRORS = {
-    4: "permission denied", 8: "insufficient power", 9: "driver not loaded", 10: "timed out",
-    12: "libnvidia-ml.so.1 not found", 15: "GPU is lost", 17: "blocked by the operating system",
-    18: "driver/library version mismatch", 999: "unknown error",
-}  # fmt: skip
+# No such part, function or version of a struct.
+_ROUTINE = {
+    None,
+    Return.INVALID_ARGUMENT,
+    Return.NOT_SUPPORTED,
+    Return.FUNCTION_NOT_FOUND,
+    Return.ARGUMENT_VERSION_MISMATCH,
+    Return.DEPRECATED,
+}
+_CLOCK_EVENTS = {
+    0x4: Throttle.POWER_CAP,
+    0x8: Throttle.HARDWARE_SLOWDOWN,
+    0x20: Throttle.SOFTWARE_THERMAL,
+    0x40: Throttle.HARDWARE_THERMAL,
+    0x80: Throttle.POWER_BRAKE,
+}
+_FABRIC_STATES = (
+    FabricState.NO_FABRIC,
+    FabricState.NOT_STARTED,
+    FabricState.IN_PROGRESS,
+    FabricState.COMPLETE,
+)
+# The worker asks for whichever of these ids its driver has.
+_THROTTLE_TIMERS = {
+    "thermal": (
+        Field.PERF_POLICY_THERMAL,
+        Field.EARLY_SW_THERM_SLOWDOWN,
+        Field.EARLY_HW_THERM_SLOWDOWN,
+        Field.SW_THERM_SLOWDOWN,
+        Field.HW_THERM_SLOWDOWN,
+    ),
+    "power_brake": (Field.EARLY_HW_POWER_BRAKE_SLOWDOWN, Field.HW_POWER_BRAKE_SLOWDOWN),
+    "power_cap": (Field.PERF_POLICY_POWER,),
+}
+_NVLINK_STATES = [key("GetNvLinkState", link) for link in range(api.MAX_NVLINKS)]
 _NVLINK_ASLEEP = 2
 _RESET_ACTIONS = (1, 2, 4)  # Reset, reboot, and drain and reset.
 _LOWEST_ABSOLUTE_LIMIT = 40  # Anything lower is a T.Limit margin.
@@ -41,15 +97,17 @@ class Answer:
 
     def get(self, call: str, convert: Callable[[Any], T | None]) -> Fact[T]:
         result = self.calls.get(call)
-        if result is None or (type(result) is dict and "error" in result):
-            return (
-                _UNSUPPORTED
-                if self.code(call) in _ROUTINE
-                else _DENIED
-                if self.code(call) == _NO_PERMISSION
-                else _FAILED
-            )
-        return Fact(result, "nvml", f"{self.label} {call}").map(convert)
+        if result is not None and not (type(result) is dict and "error" in result):
+            return Fact(result, "nvml", f"{self.label} {call}").map(convert)
+        if (code := self.code(call)) in _ROUTINE:
+            return _UNSUPPORTED
+        return _DENIED if code == Return.NO_PERMISSION else _FAILED
+
+    def field(self, field: Field, convert: Callable[[Any], T | None]) -> Fact[T]:
+        return self.get(field_key(field), convert)
+
+    def threshold(self, kind: TemperatureThreshold) -> Fact[int]:
+        return self.get(key("GetTemperatureThreshold", kind), _limit)
 
     def each(self, prefix: str) -> list[int]:
         return [value for call, value in self.calls.items() if type(value) is int and call.startswith(prefix)]
@@ -62,9 +120,15 @@ class Answer:
         if fault := next((_GPU_FAULTS[code] for code in codes if code in _GPU_FAULTS), None):
             return fault
         if refusal := self.code("GetHandle"):
-            return Fault.UNREACHABLE if refusal in (_NO_PERMISSION, _BLOCKED) else Fault.LOST
+            return (
+                Fault.UNREACHABLE
+                if refusal in (Return.NO_PERMISSION, Return.OPERATING_SYSTEM)
+                else Fault.LOST
+            )
         # A container that has lost its devices gets "unknown error" from every call.
-        blind = self.code("GetPerformanceState") == self.code("GetCurrentClocksEventReasons") == 999
+        blind = (
+            self.code("GetPerformanceState") == self.code("GetCurrentClocksEventReasons") == Return.UNKNOWN
+        )
         return Fault.UNREACHABLE if blind else Fault.NONE
 
 
@@ -72,6 +136,8 @@ _UNSUPPORTED = unknown(Gap.UNSUPPORTED, "The driver does not give this reading f
 _FAILED = unknown(Gap.FAILED, "The driver failed to give a reading.", "Look for Xids in `dmesg`.")
 _DENIED = unknown(Gap.DENIED, "The driver denied this reading.", "Run as root.")
 _PAUSED = unknown(Gap.PAUSED, "The daemon has let go of the driver.", "Wait, or run `dl-audit pause 0`.")
+_NOT_ASKED = {Gap.PAUSED: _PAUSED, Gap.ASLEEP: ASLEEP, Gap.NOT_RECORDED: NO_READINGS}
+_STILL_ANSWERS = (Fault.NONE, Fault.RESET_REQUIRED)
 
 
 def silence(fault: Fault | None) -> Fact[Any]:
@@ -83,7 +149,7 @@ def silence(fault: Fault | None) -> Fact[Any]:
             "Run on the host, outside any job or container.",
         )
     if fault is None:
-        return GpuState().celsius
+        return NO_READINGS
     what = "The GPU" if fault in _GPU_FAULTS.values() else "The NVIDIA driver"
     return unknown(Gap.FAILED, f"{what} is {fault.value}, so it gives no readings.", "Mend that first.")
 
@@ -138,7 +204,7 @@ def _driver(system: Answer) -> Driver:
     if error:
         fault, detail = _WORKER_FAULTS.get(error, Fault.UNREACHABLE), system.entry.detail
     elif code:
-        fault, detail = _INIT_FAULTS.get(code, Fault.UNREACHABLE), _ERRORS.get(code, f"error {code}")
+        fault, detail = _INIT_ERRORS.get(code, (Fault.UNREACHABLE, f"error {code}"))
     return Driver(
         fault=Fact(fault, "nvml", "Init"),
         detail=Fact(detail, "nvml", "Init"),
@@ -147,6 +213,7 @@ def _driver(system: Answer) -> Driver:
             system.get("GetNVMLVersion", lambda v: str(v).partition(".")[2]),
         ),
         attached=system.get("GetCount", int),
+        queried=Fact(True, "nvml", "Init"),
     )
 
 
@@ -161,7 +228,7 @@ def _watts(milliwatts: int) -> float:
 def _card(answer: Answer) -> Card:
     get = answer.get
     fans = get("GetNumFans", int)
-    if not fans.known and answer.code("GetFanSpeed") == _NOT_SUPPORTED:
+    if not fans.known and answer.code("GetFanSpeed") == Return.NOT_SUPPORTED:
         fans = Fact(0, "nvml", f"{answer.label} GetFanSpeed")
     return Card(
         index=get("GetIndex", int),
@@ -175,13 +242,13 @@ def _card(answer: Answer) -> Card:
         max_width=get("GetMaxPcieLinkWidth", pci.valid_width),
         own_generation=get("GetGpuMaxPcieLinkGeneration", pci.valid_generation),
         system_generation=get("GetMaxPcieLinkGeneration", pci.valid_generation),
-        max_megahertz=get("GetMaxClockInfo(1)", lambda clock: int(clock) or None),
-        shutdown_celsius=get("GetTemperatureThreshold(0)", _limit),
-        shutdown_margin=get("Field(193)", int),
+        max_megahertz=get(key("GetMaxClockInfo", api.SM_CLOCK), lambda clock: int(clock) or None),
+        shutdown_celsius=answer.threshold(TemperatureThreshold.SHUTDOWN),
+        shutdown_margin=answer.field(Field.TEMPERATURE_SHUTDOWN_TLIMIT, int),
         core_limit=first(
-            get("GetTemperatureThreshold(3)", _limit), get("GetTemperatureThreshold(1)", _limit)
+            answer.threshold(TemperatureThreshold.GPU_MAX), answer.threshold(TemperatureThreshold.SLOWDOWN)
         ),
-        memory_limit=get("GetTemperatureThreshold(2)", _limit),
+        memory_limit=answer.threshold(TemperatureThreshold.MEM_MAX),
         fan_count=fans,
         default_watts=get("GetPowerManagementDefaultLimit", _watts),
         coherent=get("GetC2cModeInfoV", lambda info: bool(info["isC2cEnabled"])),
@@ -189,63 +256,65 @@ def _card(answer: Answer) -> Card:
         persistent=get("GetPersistenceMode", bool),
         partitioned=get("GetMigMode", lambda modes: bool(modes[0])),
         fault=Fact(answer.fault, "nvml", answer.label),
+        vendor=Fact(pci.NVIDIA, "nvml", f"{answer.label} vendor"),
+        queried=Fact(True, "nvml", answer.label),
     )
 
 
 def _read(
     reader: Reader,
     machine: Machine,
-    asleep: set[str],
+    gpu: Part,
     group: str,
     shape: type[Readings],
     decode: Callable[[Answer], Readings],
-) -> dict[str, Readings]:
-    readings = {}
-    for gpu in machine.nvidia_gpus:
-        if gpu.subject in asleep or gpu.function.asleep.maybe:
-            readings[gpu.subject] = blank(shape, ASLEEP)
-        elif (
-            gpu.card.fault.maybe not in (Fault.NONE, Fault.RESET_REQUIRED) or gpu.card.fault.source != "nvml"
-        ):
-            driver = machine.driver.fault
-            readings[gpu.subject] = blank(
-                shape, silence(gpu.card.fault.maybe or driver.maybe) if driver.known else driver
-            )
-        else:
-            answer = Answer(reader, f"{group}/{gpu.subject}", gpu.subject)
-            if answer.entry.error in (Gap.PAUSED, Gap.NOT_RECORDED, Gap.ASLEEP):
-                reasons = {Gap.PAUSED: _PAUSED, Gap.ASLEEP: ASLEEP}
-                readings[gpu.subject] = blank(shape, reasons.get(answer.entry.error, silence(None)))
-                continue
-            fault = answer.fault
-            usable = fault in (Fault.NONE, Fault.RESET_REQUIRED)
-            readings[gpu.subject] = reading = decode(answer) if usable else blank(shape, silence(fault))
-            reading.fault = Fact(fault, "nvml", gpu.subject)
+) -> Readings:
+    if gpu.function.asleep.maybe:
+        return blank(shape, ASLEEP)
+    if not gpu.card.queried.maybe or gpu.card.fault.maybe not in _STILL_ANSWERS:
+        driver = machine.driver.fault
+        return blank(shape, silence(gpu.card.fault.maybe or driver.maybe) if driver.known else driver)
+    answer = Answer(reader, f"{group}/{gpu.subject}", gpu.subject)
+    if answer.entry.error in _NOT_ASKED:
+        return blank(shape, _NOT_ASKED[answer.entry.error])
+    fault = answer.fault
+    readings = decode(answer) if fault in _STILL_ANSWERS else blank(shape, silence(fault))
+    readings.fault = Fact(fault, "nvml", gpu.subject)
     return readings
 
 
-def states(reader: Reader, machine: Machine, asleep: set[str]) -> dict[str, GpuState]:
-    return _read(reader, machine, asleep, "state", GpuState, _state)
+def state(reader: Reader, machine: Machine, gpu: Part) -> GpuState:
+    return _read(reader, machine, gpu, "state", GpuState, _state)
 
 
-def healths(reader: Reader, machine: Machine, asleep: set[str]) -> dict[str, GpuHealth]:
-    return _read(reader, machine, asleep, "health", GpuHealth, _health)
+def health(reader: Reader, machine: Machine, gpu: Part) -> GpuHealth:
+    return _read(reader, machine, gpu, "health", GpuHealth, _health)
 
 
 def _sensor(celsius: int) -> int | None:
     return int(celsius) if 0 < celsius < 200 else None  # A sensor that is not there reads 0.
 
 
+def _throttles(mask: int) -> frozenset[Throttle]:
+    return frozenset(reason for bit, reason in _CLOCK_EVENTS.items() if int(mask) & bit)
+
+
 def _state(answer: Answer) -> GpuState:
     get, fans = answer.get, answer.each("GetFanSpeed_v2") or answer.each("GetFanSpeed")[:1]
     return GpuState(
-        celsius=first(get("GetTemperatureV(0)", _sensor), get("GetTemperature(0)", _sensor)),
-        memory_celsius=get("Field(82)", _sensor),
+        celsius=first(
+            get(key("GetTemperatureV", api.GPU_SENSOR), _sensor),
+            get(key("GetTemperature", api.GPU_SENSOR), _sensor),
+        ),
+        memory_celsius=answer.field(Field.MEMORY_TEMP, _sensor),
         margin=get("GetMarginTemperature", int),
-        reasons=first(get("GetCurrentClocksEventReasons", int), get("GetCurrentClocksThrottleReasons", int)),
+        reasons=first(
+            get("GetCurrentClocksEventReasons", _throttles),
+            get("GetCurrentClocksThrottleReasons", _throttles),
+        ),
         performance_state=get("GetPerformanceState", lambda state: int(state) if state < 16 else None),
         utilisation=get("GetUtilizationRates", lambda rates: int(rates["gpu"])),
-        megahertz=get("GetClockInfo(1)", int),
+        megahertz=get(key("GetClockInfo", api.SM_CLOCK), int),
         watts=get("GetPowerUsage", _watts),
         fan_percents=Fact(tuple(fans), "nvml", f"{answer.label} GetFanSpeed") if fans else _UNSUPPORTED,
         intended_rpm=get("GetFanSpeedRPM", int),
@@ -256,38 +325,41 @@ def _state(answer: Answer) -> GpuState:
 
 def _health(answer: Answer) -> GpuHealth:
     get = answer.get
-
-    fabric = (
-        "GetGpuFabricInfoV"
-        if answer.get("GetGpuFabricInfoV", dict).gap is not Gap.UNSUPPORTED
-        else "GetGpuFabricInfo"
-    )
-    remap_fields = [
-        get(f"Field({field})", int).maybe for field in (142, 143, 144, 145)
-    ]  # These work under MIG.
+    fabric = "GetGpuFabricInfoV"
+    if get(fabric, dict).gap is Gap.UNSUPPORTED:
+        fabric = "GetGpuFabricInfo"
+    remap_fields = [answer.field(field, int).maybe for field in api.REMAP_FIELDS]  # These work under MIG.
     policies = answer.each("GetFanControlPolicy_v2")
     return GpuHealth(
         replays=get("GetPcieReplayCounter", int),
-        corrected_errors=get("GetTotalEccErrors(0,0)", int),
-        uncorrected_errors=get("GetTotalEccErrors(1,0)", int),
-        remap=first(get("GetRemappedRows", _remap), get("Field(142)", lambda _: _remap(remap_fields))),
+        corrected_errors=get(key("GetTotalEccErrors", MemoryErrorType.CORRECTED, api.VOLATILE_ECC), int),
+        uncorrected_errors=get(key("GetTotalEccErrors", MemoryErrorType.UNCORRECTED, api.VOLATILE_ECC), int),
+        remap=first(
+            get("GetRemappedRows", _remap), answer.field(Field.REMAPPED_COR, lambda _: _remap(remap_fields))
+        ),
         retirement_pending=get("GetRetiredPagesPendingStatus", bool),
         nvlinks=_nvlinks(answer),
         nvlink_errors=get("NvLinkErrors", int),
         nvlink_recoveries=get("NvLinkRecoveries", int),
-        fabric_state=first(
-            get(fabric, lambda info: 0 if info["status"] == _NOT_SUPPORTED else int(info["state"])),
-            Fact(0, "nvml", f"{answer.label} {fabric}")
-            if answer.code(fabric) in (_NOT_SUPPORTED, 13)
-            else _UNSUPPORTED,
-        ),
+        fabric_state=_fabric_state(answer, fabric),
         fabric_error=get(fabric, lambda info: f"error {info['status']}" if info["status"] else ""),
         limit_watts=first(get("GetEnforcedPowerLimit", _watts), get("GetPowerManagementLimit", _watts)),
-        asks_for_reset=get("Field(230)", lambda action: action in _RESET_ACTIONS),
+        asks_for_reset=answer.field(Field.GET_GPU_RECOVERY_ACTION, lambda action: action in _RESET_ACTIONS),
         manual_fans=Fact(any(policies), "nvml", f"{answer.label} GetFanControlPolicy")
         if policies
         else _UNSUPPORTED,
         throttled_seconds=_throttled_seconds(answer),
+    )
+
+
+def _fabric_state(answer: Answer, call: str) -> Fact[FabricState]:
+    if answer.code(call) in (Return.NOT_SUPPORTED, Return.FUNCTION_NOT_FOUND):
+        return Fact(FabricState.NO_FABRIC, "nvml", f"{answer.label} {call}")
+    return answer.get(
+        call,
+        lambda info: (
+            FabricState.NO_FABRIC if info["status"] == Return.NOT_SUPPORTED else _FABRIC_STATES[info["state"]]
+        ),
     )
 
 
@@ -297,29 +369,23 @@ def _remap(rows: list[Any]) -> Remap:
 
 def _nvlinks(answer: Answer) -> Fact[dict[int, bool]]:
     links = {
-        link: bool(state) or answer.calls.get(f"Field(165,{link})") == _NVLINK_ASLEEP
-        for link in range(36)
-        if type(state := answer.calls.get(f"GetNvLinkState({link})")) is int
+        link: bool(state) or answer.calls.get(field_key(Field.NVLINK_GET_STATE, link)) == _NVLINK_ASLEEP
+        for link, call in enumerate(_NVLINK_STATES)
+        if type(state := answer.calls.get(call)) is int
     }
-    if any(answer.code(f"GetNvLinkState({link})") not in _ROUTINE for link in range(36)):
+    if any(answer.code(call) not in _ROUTINE for call in _NVLINK_STATES):
         return _FAILED
-    has_none = answer.code("GetNvLinkState(0)") in (2, _NOT_SUPPORTED)
+    has_none = answer.code(_NVLINK_STATES[0]) in (Return.INVALID_ARGUMENT, Return.NOT_SUPPORTED)
     return Fact(links, "nvml", f"{answer.label} GetNvLinkState") if links or has_none else _UNSUPPORTED
 
 
 def _throttled_seconds(answer: Answer) -> Fact[dict[str, float]]:
-    def seconds(*calls: str) -> float | None:
-        counts = [answer.get(call, lambda nanoseconds: nanoseconds / 1e9).maybe for call in calls]
-        return max((count for count in counts if count is not None), default=None)
-
-    # The worker asks for whichever set of ids this driver has. The two thermal flags overlap in time.
-    counters = {
-        "thermal": seconds("Field(75)", "Field(251)", "Field(252)", "Field(269)", "Field(270)"),
-        "power_brake": seconds("Field(253)", "Field(271)"),
-        "power_cap": seconds("Field(74)"),
-    }
-    known = {reason: value for reason, value in counters.items() if value is not None}
-    return Fact(known, "nvml", f"{answer.label} time throttled")
+    seconds = {}
+    for reason, fields in _THROTTLE_TIMERS.items():
+        timers = [answer.field(field, lambda nanoseconds: nanoseconds / 1e9) for field in fields]
+        if known := [timer.value for timer in timers if timer.known]:
+            seconds[reason] = max(known)  # The thermal flags overlap in time, so a sum would count twice.
+    return Fact(seconds, "nvml", f"{answer.label} time throttled")
 
 
 def users(reader: Reader, gpu: Part) -> Fact[int]:

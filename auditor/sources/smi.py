@@ -9,10 +9,20 @@ from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
 from auditor.facts import Fact, Gap, unknown
-from auditor.model import driver as model
 from auditor.model import pci
 from auditor.model.claims import Claims, merge_keyed
-from auditor.model.driver import Card, Driver, Fault, GpuHealth, GpuState, Remap
+from auditor.model.driver import (
+    NO_READINGS,
+    THERMAL,
+    Card,
+    Driver,
+    FabricState,
+    Fault,
+    GpuHealth,
+    GpuState,
+    Remap,
+    Throttle,
+)
 from auditor.model.window import Checkup, Sample
 from auditor.sources import xml_document
 
@@ -34,13 +44,20 @@ _MESSAGES = {
 }
 ERROR = re.compile("|".join([*map(re.escape, _MESSAGES), "Unable to determine the device handle"]))
 _REASONS = {
-    model.POWER_CAP: "sw_power_cap",
-    model.HW_SLOWDOWN: "hw_slowdown",
-    model.SW_THERMAL: "sw_thermal_slowdown",
-    model.HW_THERMAL: "hw_thermal_slowdown",
-    model.POWER_BRAKE: "hw_power_brake_slowdown",
+    Throttle.POWER_CAP: "sw_power_cap",
+    Throttle.HARDWARE_SLOWDOWN: "hw_slowdown",
+    Throttle.SOFTWARE_THERMAL: "sw_thermal_slowdown",
+    Throttle.HARDWARE_THERMAL: "hw_thermal_slowdown",
+    Throttle.POWER_BRAKE: "hw_power_brake_slowdown",
 }
-_FABRIC_STATES = {"n/a": 0, "not supported": 0, "not started": 1, "in progress": 2, "completed": 3}
+_FABRIC_STATES = {
+    "n/a": FabricState.NO_FABRIC,
+    "not supported": FabricState.NO_FABRIC,
+    "not started": FabricState.NOT_STARTED,
+    "in progress": FabricState.IN_PROGRESS,
+    "completed": FabricState.COMPLETE,
+}
+VENDOR = Fact(pci.NVIDIA, "nvidia-smi", "vendor")
 _NOT_GIVEN = unknown(Gap.UNSUPPORTED, "nvidia-smi gives no such reading for this GPU.")
 
 
@@ -66,7 +83,7 @@ def _gap(values: list[str]) -> Fact[Any]:
     """Only `N/A` says that a GPU has no such thing. A field that is missing or failed says nothing."""
     if any("Error" in value for value in values):
         return unknown(Gap.FAILED, "nvidia-smi failed to give a reading.", "Look for Xids in `dmesg`.")
-    return _NOT_GIVEN if values else model.NO_READINGS
+    return _NOT_GIVEN if values else NO_READINGS
 
 
 def parse_xml(text: str) -> Claims:
@@ -106,9 +123,8 @@ def parse_text(text: str) -> Claims:
             rows.append(((*(section for _, section in sections), name), value.strip()))
     claims = _claims(Table("", header), [Table(address, rows) for address, rows in blocks])
     attached = (claims.driver.attached.maybe or 0) if claims.driver else 0
-    lacks_gpus = 1 < len(claims.cards) < attached and not ERROR.search(
-        text
-    )  # `-i` picks one GPU, never several.
+    # `-i` picks one GPU, never several.
+    lacks_gpus = 1 < len(claims.cards) < attached and not ERROR.search(text)
     last_gpu = text[text.rfind("Product Name") :]
     claims.cut_short = not blocks or lacks_gpus or ("Product Name" in text and "Max Clocks" not in last_gpu)
     return claims
@@ -127,17 +143,16 @@ def parse_errors(text: str) -> Claims:
                 claims.driver.version = Fact(version[1], "nvidia-smi", "NVML library version")
             break
     for written, reason in _NO_HANDLE.findall(text):
-        fault = (
-            Fault.UNPOWERED
-            if "power" in reason.lower()
-            else Fault.UNREACHABLE
-            if "Permission" in reason
-            else Fault.LOST
-        )
         claims.cards[pci.parse_address(written) or ""] = Card(
-            fault=Fact(fault, "nvidia-smi", f"{written} handle")
+            fault=Fact(_handle_fault(reason), "nvidia-smi", f"{written} handle"), vendor=VENDOR
         )
     return claims
+
+
+def _handle_fault(reason: str) -> Fault:
+    if "power" in reason.lower():
+        return Fault.UNPOWERED
+    return Fault.UNREACHABLE if "Permission" in reason else Fault.LOST
 
 
 def _claims(header: Table, tables: list[Table]) -> Claims:
@@ -204,7 +219,8 @@ def _yes(text: str) -> bool:
 
 
 def _device_id(text: str) -> int | None:
-    return int(text, 16) >> 16 or None if int(text, 16) & 0xFFFF == pci.NVIDIA else None
+    device, vendor = divmod(int(text, 16), 1 << 16)
+    return device if device and vendor == pci.NVIDIA else None
 
 
 def _power(*fields: str) -> str:
@@ -245,15 +261,18 @@ def _card(table: Table) -> Card:
         persistent=get("persistence_mode", _yes),
         partitioned=get("mig_mode/current current_mig", _yes),
         fault=Fact(fault, "nvidia-smi", table.address),
+        vendor=VENDOR,
     )
 
 
 def _state(table: Table) -> GpuState:
     get = table.get
-    flags = {bit: table.fields.get(name) for bit, name in _REASONS.items()}
-    active = sum(bit for bit, value in flags.items() if value == "Active")
+    flags = {reason: table.fields.get(name) for reason, name in _REASONS.items()}
+    active = frozenset(reason for reason, value in flags.items() if value == "Active")
     # Drivers before 384 have no thermal flag, so their silence says nothing about heat.
-    told = active & model.THERMAL or flags[model.SW_THERMAL] == "Not Active" or active & model.POWER_BRAKE
+    told = (
+        active & THERMAL or flags[Throttle.SOFTWARE_THERMAL] == "Not Active" or Throttle.POWER_BRAKE in active
+    )
     return GpuState(
         celsius=get("gpu_current_temp gpu_temp temperature/gpu", _sensor),
         memory_celsius=get("memory_current_temp memory_temp", _sensor),
@@ -304,7 +323,8 @@ def _health(table: Table) -> GpuHealth:
         sram_worn_out=get("sram_threshold_exceeded", _yes),
         asks_for_reset=get("gpu_recovery_action", lambda action: bool(re.search("Reset|Reboot", action))),
         fabric_state=get(
-            "fabric/state", lambda state: 0 if "supported" in status else _FABRIC_STATES[state.lower()]
+            "fabric/state",
+            lambda state: FabricState.NO_FABRIC if "supported" in status else _FABRIC_STATES[state.lower()],
         ),
         fabric_error=get("fabric/status", lambda text: "" if text in ("Success", "N/A") else text),
         limit_watts=get(_power("enforced_power_limit", "current_power_limit", "power_limit"), _watts),

@@ -11,6 +11,7 @@ from auditor.facts import Fact
 from auditor.model.claims import Claims
 from auditor.model.driver import Card, GpuHealth
 from auditor.model.window import Checkup
+from auditor.sources import smi
 
 _GPU = re.compile(r"^[ \t]*GPU ([0-9]{1,4}): (.{1,100}) \(UUID: ([^)\s]{1,80})\)", re.M)
 START = re.compile(
@@ -24,9 +25,15 @@ def parse(text: str) -> Claims:
     """The cards are keyed `GPU0`, `GPU1` and so on: this output has no addresses."""
     claims = Claims("nvidia-smi", checkup=(checkup := Checkup()))
     _, *pieces = _GPU.split(text)
-    for index, name, uuid, body in zip(*[iter(pieces)] * 4, strict=True):
+    for start in range(0, len(pieces), 4):
+        index, name, uuid, body = pieces[start : start + 4]
         key = f"GPU{int(index)}"
-        claims.cards[key] = Card(*(Fact(value, "nvidia-smi", key) for value in (int(index), name, uuid)))  # type: ignore[arg-type]
+        claims.cards[key] = Card(
+            index=Fact(int(index), "nvidia-smi", key),
+            name=Fact(name, "nvidia-smi", key),
+            uuid=Fact(uuid, "nvidia-smi", key),
+            vendor=smi.VENDOR,
+        )
         health = checkup.gpus.setdefault(key, GpuHealth())
         links = {int(link): state != "<inactive>" for link, state in _STATE.findall(body)}
         if links or "all links are inActive" in body or "Device does not have" in body:

@@ -19,7 +19,6 @@ ASLEEP = unknown(
     Gap.ASLEEP, "The device is asleep, and reading it would wake it.", "Audit while it is in use."
 )
 _MEMORY_RESOURCE, _UNSET_RESOURCE = 0x200, 0x20000000
-_CONNECTX7 = 0x1021
 
 
 def survey(reader: Reader) -> Claims:
@@ -68,7 +67,7 @@ def _is_of_interest(reader: Reader, function: Function) -> bool:
     return not parent_function.known
 
 
-def _describe_endpoint(reader: Reader, function: Function, may_manage_nvswitch: bool) -> None:
+def _describe_endpoint(reader: Reader, function: Function, lacks_nvswitch: bool) -> None:
     base, class_code = f"{DEVICES}/{function.address}", function.class_code.maybe
     function.numa_node = reader.number(f"{base}/numa_node")
     function.local_cpus = reader.text(f"{base}/local_cpulist").map(parse_ranges)
@@ -78,7 +77,7 @@ def _describe_endpoint(reader: Reader, function: Function, may_manage_nvswitch: 
     if class_code in pci.NETWORK_CLASSES:
         function.ports = network.ports(reader, base)
         # Reading VPD is slow, and only boards that hide their NVSwitches have these functions.
-        if may_manage_nvswitch and function.device.maybe == _CONNECTX7 and function.address.endswith(".0"):
+        if lacks_nvswitch and has(function, Trait.MAY_MANAGE_NVSWITCH) and function.address.endswith(".0"):
             function.manages_nvswitch = reader.binary(f"{base}/vpd").map(
                 lambda vpd: MANAGES_NVSWITCH.encode() in vpd
             )

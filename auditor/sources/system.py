@@ -31,15 +31,16 @@ def survey(reader: Reader) -> Claims:
     )
     process = reader.entry("host", "process").value or {}
     facts = Fact(process, "psutil", "memory")
-    host.memory = facts.map(lambda known: int(known["memory"]))
-    if not host.memory.known:
-        host.memory = first(reader.text("proc/meminfo").map(_total_memory), Host().memory)
+    host.usable_memory = facts.map(lambda known: int(known["memory"]))
+    if not host.usable_memory.known:
+        host.usable_memory = first(reader.text("proc/meminfo").map(_total_memory), Host().usable_memory)
     host.restriction = facts.map(lambda known: str(known["restriction"]))
     host.gpu_device_nodes = facts.map(lambda known: int(known["gpu_device_nodes"]))
     _describe_cpus(reader, host)
     watts = reader.number("sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw")
-    host.cpu_watts = watts.map(lambda microwatts: microwatts / 1e6 * len(host.sockets.maybe or "1") or None)
-    return Claims("system", host=host, up=host.sockets.known or host.memory.known)
+    sockets = host.sockets.map(len).maybe or 1
+    host.cpu_watts = watts.map(lambda microwatts: microwatts / 1e6 * sockets or None)
+    return Claims("system", host=host, up=host.sockets.known or host.usable_memory.known)
 
 
 def _total_memory(meminfo: str) -> int:

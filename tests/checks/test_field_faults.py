@@ -115,7 +115,10 @@ def test_a_nic_on_the_other_socket_warns_and_off_the_switch_informs(hgx):
 def test_two_nvlinks_down(tmp_path):
     rig = models.dgx1(tmp_path)
     rig.gpus[5].nvml |= {"nvlink3": 0, "nvlink5": 0}
-    assert "4 active NVLinks; its like have 6. Down: 3 and 5." in finding(rig.audit(), "nvlink").message
+    assert (
+        "4 active NVLinks; the others of its model have 6. Down: 3 and 5."
+        in finding(rig.audit(), "nvlink").message
+    )
 
 
 def test_links_down_on_every_gpu_take_a_baseline(workstation):

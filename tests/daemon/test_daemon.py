@@ -290,6 +290,5 @@ def test_time_throttled_follows_the_drivers_counter_and_never_falls():
             throttled={"thermal": active},
             throttled_seconds=counted is not None and {"thermal": counted},
         )
-        clock.advance([row], 2)
-        totals.append(row.throttled_seconds["thermal"])
+        totals.append(clock.advance(row, 2).throttled_seconds["thermal"])
     assert totals == [100, 102, 104, 105, 105, 107]

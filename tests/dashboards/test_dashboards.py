@@ -10,6 +10,7 @@ import yaml
 
 from auditor.checks import CHECKS
 from auditor.render.metrics import METRICS
+from scripts import make_alerts
 from tests.support import ROOT, need, run
 
 FOLDER, MATERIAL = ROOT / "dashboards", ROOT / "tests/dashboards"
@@ -29,6 +30,10 @@ def test_the_committed_files_are_the_generators():
 
     for name, text in make_dashboards.generated().items():
         assert (FOLDER / name).read_text("utf-8") == text, "run python -m scripts.make_dashboards"
+
+
+def test_the_rules_follow_the_checks():
+    assert make_alerts.generated() == RULES_TEXT, "run python -m scripts.make_alerts"
 
 
 def test_the_rules_pass_their_unit_tests():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from auditor.cli.options import as_json
-from auditor.model.layout import Layout, installed
+from auditor.model.layout import Layout, fingerprint, installed
 from tests.rig.devices import GIB, infiniband
 from tests.rig.server import Symlink
 from tests.support import SAMPLES, fixture, run
@@ -83,3 +83,11 @@ def test_two_machines_get_their_differences_in_words():
 def test_a_dump_that_shows_less_is_not_called_alike():
     done = run("compare", SAMPLES / "lspci.xxx.txt", SAMPLES / "lspci.nn.txt")
     assert done.returncode == 1 and "does not show the link" in done.stdout
+
+
+@pytest.mark.parametrize("sold", [64, 128, 192, 256, 384, 512, 768, 1024, 1152, 1536, 2048, 2304, 3072, 4096])
+def test_what_kernels_reserve_never_changes_the_fingerprint(sold):
+    usable = [int(sold * GIB * share) for share in (0.975, 2005 / 2048, 2015 / 2048, 0.99, 0.995)]
+    assert {fingerprint(Layout(memory=size)) for size in usable} == {
+        fingerprint(Layout(installed_memory=sold * GIB))
+    }

@@ -14,7 +14,7 @@ from auditor.audit.pipeline import audit
 from auditor.live.child import Deadline
 from auditor.live.probe import Probe
 from auditor.recording import Header, Recording
-from auditor.sources import assemble
+from auditor.sources import assemble, readings
 from tests.rig.devices import ENDPOINT, GIB, ROOT, UPSTREAM, Device
 from tests.support import need
 
@@ -325,9 +325,9 @@ class Server:
                     self.write()
                 reader = probe.reader()
                 reader.frame.t = seconds
-                assemble.sample(reader, machine)
+                readings.sample(reader, machine)
                 if seconds in (0, max(moments)):
-                    assemble.checkup(reader, machine)
+                    readings.checkup(reader, machine)
                 recording.samples.append(reader.frame)
             return recording
 

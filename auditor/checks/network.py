@@ -1,0 +1,89 @@
+"""The data NICs' ports."""
+
+from collections.abc import Iterator
+from statistics import multimode
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check
+from auditor.checks.symptoms import Aspect
+from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import Fact, Missing
+from auditor.model import linkstate, pci, traffic
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.pci import Port
+
+_RESEAT = "Reseat the cable and the transceiver, and check the switch's port."
+QDR_GIGABITS = 40  # InfiniBand up to here quotes its rate before 8b/10b coding.
+
+
+def _data_nics(machine: Machine) -> list[Part]:
+    return machine.nics
+
+
+@check("nic-port", WARNING, each=_data_nics, reads=Input.CHECKUP | Input.LINKS)
+def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
+    """A data NIC's port is down or slower while the others of its model are up, or is faster than its PCIe
+    path. Where half of the ports or more are down, they look uncabled, and it is info.
+
+    Cost: training across nodes runs at the speed of the slowest rail.
+    Remedy: reseat the cable and the transceiver, and check the switch's port.
+    Benign when: the port is a spare, or the card takes its lanes from two slots.
+    """
+    if not (ports := traffic.ports_of(nic, case.window)):
+        raise Missing(pci.NO_PORTS)
+    peers = _ports_of_peers(nic, ports, case)
+    for position, port in enumerate(ports):
+        yield from _judge_port(nic, port, [theirs[position] for theirs in peers], case)
+    if any(port.up for port in ports):
+        yield passed("Its ports keep up with the others of its model.")
+    else:
+        yield unknown_because(
+            "No port of a NIC of this model is up, so there is nothing to compare.",
+            "Cable the NICs, and audit again.",
+        )
+
+
+def _ports_of_peers(nic: Part, ports: list[Port], case: Case) -> list[list[Port]]:
+    """One chip serves both the compute and the storage network, on different boards and link layers."""
+    board, layers = nic.function.subsystem.maybe, [port.infiniband for port in ports]
+    peers = [peer for peer in case.machine.peers(nic) if peer.function.subsystem.maybe == board]
+    all_ports = (traffic.ports_of(peer, case.window) for peer in peers)
+    return [theirs for theirs in all_ports if [port.infiniband for port in theirs] == layers]
+
+
+def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterator[Verdict]:
+    name, up = f"Port {port.number} of {port.name} ({nic.place})", [peer for peer in peers if peer.up]
+    if not port.up and up:
+        # Sites cable every second card, or first ports only; a fault is the exception among its peers.
+        exception = 2 * len(up) > len(peers) + 1 or len(up) == len(peers)
+        yield failed(
+            f"{name} is down, while it is up on {wording.count(len(up), 'other NIC')} of its model.",
+            _RESEAT,
+            brief=f"port {port.number} of {port.name} is down",
+            severity=WARNING if exception else INFO,
+        )
+    if not port.gigabits:
+        if port.up:
+            yield unknown_because("The evidence does not show the ports' speeds.")
+        return
+    rate = Fact(port.gigabits, "sysfs", f"{port.name} rate")
+    usual = max(multimode([port.gigabits, *(peer.gigabits for peer in up if peer.gigabits)]))
+    if port.gigabits < usual:
+        yield failed(
+            f"{name} runs at {port.gigabits:g} Gb/s; the other NICs of its model run at {usual:g}.",
+            _RESEAT,
+            rate,
+            brief=f"{port.name} runs at {port.gigabits:g} of {usual:g} Gb/s",
+        )
+    payload = port.gigabits * (0.8 if port.infiniband and port.gigabits <= QDR_GIGABITS else 1)
+    if (hop := linkstate.bottleneck(nic, case.window)) and payload > 8.01 * pci.bandwidth(*hop):
+        carried = 8 * pci.bandwidth(*hop)
+        yield failed(
+            f"{name} runs at {port.gigabits:g} Gb/s, "
+            f"but its PCIe path ({wording.link(*hop)}) carries only {carried:.0f} Gb/s.",
+            "Mend the narrow PCIe link, or move the NIC to a faster slot.",
+            rate,
+            brief=f"PCIe carries {carried:.0f} of {port.name}'s {port.gigabits:g} Gb/s",
+            aspect=Aspect.PCIE_PATH,
+        )

@@ -1,0 +1,122 @@
+"""Whether every GPU is still there, on the bus and for the driver."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.driver import ON_THE_HOST, latest_fault
+from auditor.checks.symptoms import Aspect, Reach, symptoms
+from auditor.checks.verdict import CRITICAL, Verdict, failed, or_unknown, passed, unknown_because
+from auditor.facts import Fact, Missing
+from auditor.model.claims import Kind
+from auditor.model.driver import Fault
+from auditor.model.machine import Identity, Machine
+from auditor.model.parts import Part, place
+from auditor.model.roster import roster
+from auditor.model.vendor import Feature
+
+_POWER_CYCLE = "Drain the node and power-cycle it. If it happens again, reseat the GPU and its power cables."
+
+
+@check(
+    "gpu-lost",
+    CRITICAL,
+    each=whole,
+    reads=Input.SAMPLE | Input.CHECKUP,
+    explains=[
+        *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-driver", "pcie-width", "pcie-speed", "pcie-slot-limit"),
+        *symptoms(Reach.SAME_SUBJECT, "baseline-drift"),
+        *symptoms(Reach.THE_MACHINE, "baseline-drift", aspect=Aspect.MISSING_GPU),
+        *symptoms(Reach.SAME_GPUS, "pcie-errors"),
+        *symptoms(Reach.ANYWHERE, "nvlink", "nvlink-fabric"),
+    ],
+)
+def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """A GPU has fallen off the bus, or the bus and the driver disagree about it. The daemon also misses a GPU
+    that it has seen before. GPUs that are passed through, or hidden by a job or container, are left out.
+
+    Cost: jobs on it die, and the GPUs after it are renumbered.
+    Remedy: drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
+    Benign when: the GPU was removed on purpose.
+    """
+    for gpu in machine.driven_gpus:
+        if verdict := or_unknown(_presence, gpu, case):
+            yield verdict.on_part(gpu)
+    yield from map(_vanished, roster(machine).vanished)
+    # A GPU that is on the bus and that the driver does not list has been named above.
+    named = any(gpu.on_bus and not gpu.card.fault.known for gpu in machine.gpus_with(Feature.DRIVER_HEALTH))
+    for index, fault in (machine.driver.unidentified.maybe or {}).items():
+        if fault is Fault.LOST and not named:
+            message = f"The driver counts GPU {index} and cannot reach it."
+            yield failed(message, _POWER_CYCLE, brief="the driver cannot reach it").on(f"GPU{index}")
+    if machine.driver.fault.maybe is Fault.LOST:
+        message = "NVML will not start, because a GPU is lost."
+        yield failed(
+            message, _POWER_CYCLE, machine.driver.detail, brief="a GPU is lost, and NVML will not start"
+        )
+
+
+def _identity(uuid: str | None, serial: str | None) -> str:
+    known = wording.listed(filter(None, [uuid, serial and f"serial {serial}"]))
+    return f" It is {known}." if known else ""
+
+
+def _vanished(gpu: Identity) -> Verdict:
+    name = "GPU" if gpu.index is None else f"GPU {gpu.index}"
+    return failed(
+        f"{name} ({place(gpu.slot, gpu.address)}) was here and is gone.{_identity(gpu.uuid, gpu.serial)}",
+        f"{_POWER_CYCLE} If it was removed on purpose, stop the daemon and delete its state.json.",
+        brief=f"{name} was here and is gone",
+    ).on_absent(gpu.address)
+
+
+def _lost(gpu: Part, case: Case, how: str, detail: str = "", *evidence: Fact[object]) -> Verdict:
+    seen = [state.celsius.value for state in case.window.history(gpu.subject) if state.celsius.known]
+    last = f" Its last reading was {seen[-1]} °C." if seen else ""
+    return failed(
+        f"{gpu.where} {how}{detail}.{_identity(gpu.card.uuid.maybe, gpu.card.serial.maybe)}{last}",
+        _POWER_CYCLE,
+        *evidence,
+        brief=f"{gpu.label} {how}",
+    )
+
+
+def _presence(gpu: Part, case: Case) -> Verdict | None:
+    machine, window = case.machine, case.window
+    if window.paused:
+        return unknown_because("The daemon is paused for maintenance.", "Wait, or run `dl-audit pause 0`.")
+    fault, responds = latest_fault(gpu, case), gpu.function.responds
+    on_link = window.samples[-1].links.get(gpu.subject)
+    if (responds.maybe is False and not gpu.function.asleep.maybe) or (on_link and on_link.all_ones):
+        return _lost(gpu, case, "has fallen off the bus", ": it reads as all ones", responds)
+    if fault.maybe is Fault.LOST:
+        return _lost(gpu, case, "is lost to the driver", "", fault)
+    logged = window.checkup.log.map(lambda log: log.fallen.get(gpu.subject))
+    if logged.known and fault.maybe is not Fault.NONE:
+        return _lost(gpu, case, "has fallen off the bus", ", says the kernel log", logged)
+    if gpu.address and not gpu.on_bus and Kind.GPU in machine.complete and not machine.is_guest:
+        return _lost(gpu, case, "is no longer on the bus", ", though the driver knows it")
+    if not gpu.reports(Feature.DRIVER_HEALTH):
+        return passed("It answers on the bus.") if responds.value else None
+    if fault.maybe is Fault.NONE:
+        return passed("The driver reaches it.")
+    if fault.known or gpu.function.asleep.maybe or machine.driver.fault.value is not Fault.NONE:
+        raise Missing(window.latest(gpu.subject).celsius)
+    return _unlisted(gpu, case)
+
+
+def _unlisted(gpu: Part, case: Case) -> Verdict | None:
+    """The driver answers, and says nothing of this GPU."""
+    machine, driver = case.machine, case.machine.driver
+    if gpu.function.driver.maybe not in (None, "", gpu.vendor.module):
+        return None  # It was given to another driver.
+    unidentified = set((driver.unidentified.maybe or {}).values())
+    if machine.restriction or unidentified - {Fault.LOST}:
+        inside = machine.restriction or "a restricted view"
+        return unknown_because(f"This process sees only some of the GPUs, from inside {inside}.", ON_THE_HOST)
+    if not unidentified and driver.attached.value > sum(each.card.fault.known for each in machine.gpus):
+        return unknown_because(
+            "The driver's output covers only some of the GPUs.", "Add the whole output of `nvidia-smi -q`."
+        )
+    detail = f", which lists {wording.count(driver.attached.value, 'GPU')}, though it is on the bus"
+    return _lost(gpu, case, "is missing from the driver", detail, driver.attached)

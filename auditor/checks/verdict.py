@@ -1,0 +1,83 @@
+"""What a check returns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from auditor import wording
+from auditor.checks.symptoms import Aspect
+from auditor.facts import Fact, Missing
+from auditor.model.parts import Part
+from auditor.model.results import Outcome, Severity
+
+P = ParamSpec("P")
+T = TypeVar("T")
+INFO, WARNING, CRITICAL = Severity.INFO, Severity.WARNING, Severity.CRITICAL
+_LAST_RESORT = "Audit the live machine with `sudo dl-audit now`."
+
+
+class Verdict(Struct, frozen=True):
+    """What is left as None is taken from the check, or from the subject that it examined."""
+
+    outcome: Outcome
+    message: str
+    remedy: str | None = None
+    brief: str | None = None
+    severity: Severity | None = None
+    evidence: Sequence[Fact[Any]] = ()
+    aspect: Aspect | None = None
+    subject: str | None = None
+    affects: Sequence[str] | None = None
+
+    def on(self, subject: str, affects: Iterable[Part] = ()) -> "Verdict":
+        """The same verdict on another subject than the one examined."""
+        return replace(self, subject=subject, affects=[part.subject for part in affects])
+
+    def on_part(self, part: Part) -> "Verdict":
+        return self.on(part.subject, [part])
+
+    def on_absent(self, subject: str) -> "Verdict":
+        """The same verdict on a part that the machine may no longer have."""
+        return replace(self, subject=subject, affects=[subject])
+
+
+def passed(message: str) -> Verdict:
+    return Verdict("pass", message)
+
+
+def failed(
+    message: str,
+    remedy: str,
+    *evidence: Fact[Any],
+    brief: str,
+    severity: Severity | None = None,
+    aspect: Aspect | None = None,
+) -> Verdict:
+    """`brief` is the fault in some 40 characters, for a scheduler's one line."""
+    return Verdict(
+        "fail",
+        wording.capitalised(message),
+        remedy,
+        brief=brief,
+        severity=severity,
+        evidence=evidence,
+        aspect=aspect,
+    )
+
+
+def unknown_because(why: str, how: str = "") -> Verdict:
+    return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT)
+
+
+def unknown_without(fact: Fact[Any]) -> Verdict:
+    return unknown_because(fact.why, fact.how)
+
+
+def or_unknown(judge: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | Verdict:
+    """For a check of several subjects, so that what is unknown of one does not end the rest."""
+    try:
+        return judge(*args, **kwargs)
+    except Missing as missing:
+        return unknown_without(missing.fact)

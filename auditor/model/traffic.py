@@ -1,0 +1,48 @@
+"""Arithmetic that the checks and the report's rows share: errors, ports and bandwidth."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Literal
+
+from auditor.facts import first
+from auditor.model import linkstate, pci
+from auditor.model.machine import Machine
+from auditor.model.parts import Link, Part
+from auditor.model.pci import Port
+from auditor.model.window import Checkup, ErrorCounts, Window
+
+UNCOUNTED = ErrorCounts()
+
+
+def error_counter(
+    link: Link, machine: Machine, kind: Literal["correctable", "uncorrectable"]
+) -> Callable[[Checkup], int | None]:
+    """A link's errors: both ends', and what its root port counted beyond the links that are watched."""
+    own, own_below = attrgetter(f"{kind}.maybe"), attrgetter(f"{kind}_below.maybe")
+    root = link.port if link.port and machine.tree.role(link.port) is pci.Role.ROOT else None
+
+    def count(checkup: Checkup) -> int | None:
+        counts = checkup.errors
+        known = [n for end in link.ends if (n := own(counts.get(end, UNCOUNTED))) is not None]
+        if root and (subtree := own_below(counts.get(root.address, UNCOUNTED))):
+            watched = {end for part in link.serves for each in part.links for end in each.ends}
+            known.append(max(subtree - sum(own(counts.get(end, UNCOUNTED)) or 0 for end in watched), 0))
+        return sum(known) if known else None
+
+    return count
+
+
+def ports_of(nic: Part, window: Window) -> list[Port]:
+    """The ports whose state is known, as last read."""
+    facts = [first(window.checkup.ports.get(f.address, f.ports), f.ports) for f in nic.functions]
+    return [port for fact in facts for port in fact.maybe or () if port.up is not None]
+
+
+def predicted_bandwidth(gpu: Part, window: Window, copying_too: list[Part]) -> float | None:
+    """The GB/s that a GPU's path should give it while those GPUs copy."""
+    shares = [
+        pci.bandwidth(*hop) / max(sum(part in copying_too for part in link.serves), 1)
+        for link in gpu.links
+        if not link.virtual and (hop := linkstate.carrying(link, window))
+    ]
+    return min(shares, default=None)

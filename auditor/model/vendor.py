@@ -1,0 +1,31 @@
+"""What the checks need to know of a GPU's maker. Each backend describes its own."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+
+class Feature(Enum):
+    """Evidence that a backend reads. A check that needs some does not apply to other GPUs."""
+
+    DRIVER_HEALTH = auto()
+    POWER_BRAKE = auto()
+    POWER_LIMIT = auto()
+    MEMORY_ERRORS = auto()
+    XIDS = auto()
+    NVLINK = auto()
+    TOPOLOGY_MATRIX = auto()
+    CUDA = auto()
+
+
+class Vendor(Struct, frozen=True, kw_only=True):
+    name: str
+    module: str = ""  # The kernel module that should hold its GPUs.
+    source: str = ""  # Its backend's name among the report's sources.
+    features: frozenset[Feature] = frozenset()
+    # Commands for the advice, with {address} and {watts} to fill in.
+    reset_command: str = ""
+    power_limit_command: str = ""
+
+
+UNKNOWN_VENDOR = Vendor(name="unknown")

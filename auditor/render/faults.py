@@ -1,0 +1,41 @@
+"""Findings as people are shown them: each cause once, with its symptoms folded under it."""
+
+from typing import NamedTuple
+
+from auditor.audit.report import Report
+from auditor.model.results import Result, ResultKey, Severity
+
+
+class Fault(NamedTuple):
+    cause: Result
+    symptoms: list[Result]
+
+    @property
+    def severity(self) -> Severity:
+        """A lazy fan is as grave as the throttling that it causes."""
+        return max(
+            (each.severity for each in (self.cause, *self.symptoms)), key=lambda severity: severity.rank
+        )
+
+
+def faults(report: Report) -> list[Fault]:
+    """Every failure: the gravest first, and the waived ones last."""
+    failures = [result for result in report.results if result.verdict == "fail"]
+    symptoms: dict[ResultKey, list[Result]] = {}
+    for failure in failures:
+        if failure.caused_by:
+            symptoms.setdefault(failure.caused_by, []).append(failure)
+    found = [Fault(each, symptoms.get(each.key, [])) for each in failures if not each.caused_by]
+    return sorted(found, key=lambda fault: (fault.cause.waived, -fault.severity.rank))
+
+
+def unwaived(report: Report) -> list[Fault]:
+    return [fault for fault in faults(report) if not fault.cause.waived]
+
+
+def similar_faults(report: Report) -> list[list[Fault]]:
+    """Those of one check and one severity, which are told together."""
+    groups: dict[tuple[str, Severity, bool], list[Fault]] = {}
+    for fault in faults(report):
+        groups.setdefault((fault.cause.check, fault.severity, fault.cause.waived), []).append(fault)
+    return list(groups.values())

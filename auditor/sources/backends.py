@@ -1,0 +1,34 @@
+"""Which backend reads which GPU."""
+
+from typing import Protocol
+
+from auditor.model import pci
+from auditor.model.claims import Claims
+from auditor.model.driver import GpuHealth, GpuState
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.pci import Function
+from auditor.recording import Reader
+from auditor.sources import amdgpu, nvidia
+
+
+class Backend(Protocol):
+    """A module that answers three questions about one vendor's GPUs."""
+
+    def survey(self, reader: Reader, gpus: list[Function]) -> list[Claims]:
+        """What they are."""
+
+    def state(self, reader: Reader, machine: Machine, gpu: Part) -> GpuState:
+        """How one runs at this moment."""
+
+    def health(self, reader: Reader, machine: Machine, gpu: Part) -> GpuHealth:
+        """One's counters and settings."""
+
+
+BACKENDS: tuple[Backend, ...] = (amdgpu, nvidia)
+VENDORS = {pci.NVIDIA: nvidia.VENDOR, pci.ATI: amdgpu.VENDOR}
+
+
+def backend_of(gpu: Function) -> Backend:
+    """A GPU of any other vendor is read for the hwmon files that it shares with amdgpu."""
+    return nvidia if gpu.vendor.maybe == pci.NVIDIA else amdgpu

@@ -1,0 +1,90 @@
+"""NVML's numbers, under NVML's names. The worker loads this file too, so it imports nothing of ours.
+
+They are spelt out here because the binding's constants follow the binding's release, not the driver's.
+"""
+
+from enum import IntEnum
+from functools import cache
+
+MAX_NVLINKS = 36
+SM_CLOCK, GPU_SENSOR, VOLATILE_ECC = 1, 0, 0
+
+
+class Return(IntEnum):
+    INVALID_ARGUMENT = 2
+    NOT_SUPPORTED = 3
+    NO_PERMISSION = 4
+    INSUFFICIENT_POWER = 8
+    DRIVER_NOT_LOADED = 9
+    TIMEOUT = 10
+    LIBRARY_NOT_FOUND = 12
+    FUNCTION_NOT_FOUND = 13
+    GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
+    OPERATING_SYSTEM = 17
+    LIB_RM_VERSION_MISMATCH = 18
+    ARGUMENT_VERSION_MISMATCH = 25
+    DEPRECATED = 26
+    UNKNOWN = 999
+
+
+class Field(IntEnum):
+    """NVML_FI_DEV_*."""
+
+    PERF_POLICY_POWER = 74
+    PERF_POLICY_THERMAL = 75
+    MEMORY_TEMP = 82
+    REMAPPED_COR = 142
+    REMAPPED_UNC = 143
+    REMAPPED_PENDING = 144
+    REMAPPED_FAILURE = 145
+    NVLINK_ERROR_DL_REPLAY = 161
+    NVLINK_ERROR_DL_RECOVERY = 162
+    NVLINK_ERROR_DL_CRC = 163
+    NVLINK_GET_STATE = 165
+    TEMPERATURE_SHUTDOWN_TLIMIT = 193
+    NVLINK_COUNT_MALFORMED_PACKET_ERRORS = 206
+    NVLINK_COUNT_RCV_ERRORS = 208
+    NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS = 211
+    NVLINK_COUNT_LINK_RECOVERY_EVENTS = 215
+    GET_GPU_RECOVERY_ACTION = 230
+    # Releases 575 and 580.65 have these three; from 580.82 the same ids mean something else.
+    EARLY_SW_THERM_SLOWDOWN = 251
+    EARLY_HW_THERM_SLOWDOWN = 252
+    EARLY_HW_POWER_BRAKE_SLOWDOWN = 253
+    SW_THERM_SLOWDOWN = 269
+    HW_THERM_SLOWDOWN = 270
+    HW_POWER_BRAKE_SLOWDOWN = 271
+
+
+REMAP_FIELDS = (Field.REMAPPED_COR, Field.REMAPPED_UNC, Field.REMAPPED_PENDING, Field.REMAPPED_FAILURE)
+
+
+class TemperatureThreshold(IntEnum):
+    SHUTDOWN = 0
+    SLOWDOWN = 1
+    MEM_MAX = 2
+    GPU_MAX = 3
+
+
+class MemoryErrorType(IntEnum):
+    CORRECTED = 0
+    UNCORRECTED = 1
+
+
+class NvLinkErrorCounter(IntEnum):
+    DL_REPLAY = 0
+    DL_RECOVERY = 1
+    DL_CRC_FLIT = 2
+    DL_CRC_DATA = 3
+
+
+@cache
+def key(call: str, *arguments: int) -> str:
+    """How a recording names a call: `GetName`, `GetClockInfo(1)` or `Field(165,3)`."""
+    return f"{call}({','.join(f'{argument:d}' for argument in arguments)})" if arguments else call
+
+
+@cache
+def field_key(field: int, *scope: int) -> str:
+    return key("Field", field, *scope)

@@ -1,0 +1,126 @@
+"""How the machine runs: samples and checkups. A dump's readings are merged as any live source's are."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from msgspec.structs import replace
+
+from auditor.facts import Fact, Gap, first, unknown
+from auditor.model.claims import Claims, merge_keyed
+from auditor.model.driver import GpuHealth, GpuState, blank
+from auditor.model.linkstate import LinkTracker
+from auditor.model.machine import Machine
+from auditor.model.window import SETTLING_SAMPLES, Checkup, KernelLog, Sample, Window
+from auditor.recording import AS_ROOT, Reader, Recording
+from auditor.sources import hwmon, ipmi, kernel_log, load, network, sysfs
+from auditor.sources.backends import backend_of
+
+IPMITOOL = "ipmitool sdr elist"
+_NOTHING_READ = Checkup()
+
+
+def sample(reader: Reader, machine: Machine) -> Sample:
+    """How the machine runs at this moment."""
+    asleep = reader.guarded(lambda: sysfs.sleepers(reader, machine))
+    gpus = {
+        gpu.subject: blank(GpuState, sysfs.ASLEEP)
+        if gpu.subject in asleep
+        else backend_of(gpu.function).state(reader, machine, gpu)
+        for gpu in machine.driven_gpus
+    }
+    return Sample(reader.frame.t, reader.guarded(lambda: sysfs.link_states(reader, machine, asleep)), gpus)
+
+
+def checkup(reader: Reader, machine: Machine) -> Checkup:
+    """The counters, ports, sensors and log, which are read less often."""
+    reader.entry("checkup", "")
+    asleep = reader.guarded(lambda: sysfs.sleepers(reader, machine))
+    gpus = {
+        gpu.subject: blank(GpuHealth, sysfs.ASLEEP)
+        if gpu.subject in asleep
+        else backend_of(gpu.function).health(reader, machine, gpu)
+        for gpu in machine.driven_gpus
+    }
+    bmc = reader.output(IPMITOOL).map(ipmi.sensors)
+    files = reader.guarded(lambda: _from_files(reader, machine))
+    return _merge_checkups([Checkup(reader.frame.t, gpus=gpus, sensors=bmc, log=_log(reader)), files])
+
+
+def _from_files(reader: Reader, machine: Machine) -> Checkup:
+    functions = [function for nic in machine.nics for function in nic.functions]
+    return Checkup(
+        errors=sysfs.error_counts(reader, machine),
+        ports={f.address: network.ports(reader, f"{sysfs.DEVICES}/{f.address}") for f in functions},
+        sensors=Fact(tuple(hwmon.chassis(reader)), "hwmon", "sensors"),
+    )
+
+
+def _log(reader: Reader) -> Fact[KernelLog]:
+    entry = reader.entry("log", "dev/kmsg")
+    if entry.error is None:
+        return Fact(kernel_log.read(entry.value), "kernel-log", "/dev/kmsg")
+    if entry.error is Gap.NOT_RECORDED:
+        return _NOTHING_READ.log
+    return unknown(entry.error, "The kernel log could not be read.", AS_ROOT)
+
+
+def window(recording: Recording, machine: Machine, dumps: Sequence[Claims]) -> Window:
+    """All that a recording holds, from the live machine and from dumps."""
+    frames = recording.samples
+    samples = _with_dumps([sample(Reader(frame), machine) for frame in frames], dumps)
+    checkups = [checkup(Reader(frame), machine) for frame in frames if frame.of("checkup")]
+    dumped = [_keyed_by_address(dump.checkup, machine) for dump in dumps if dump.checkup]
+    tracker = LinkTracker(machine.links, {})
+    for end in range(1, len(samples) + 1):
+        tracker.follow(samples[max(end - SETTLING_SAMPLES, 0) : end])
+    return Window(
+        samples=samples,
+        current=samples,
+        checkups=[*checkups[:-1], _merge_checkups([*checkups[-1:], *dumped] or [_NOTHING_READ])],
+        links=tracker.running,
+        loaded_links=tracker.loaded,
+        loads=load.results(recording.survey),
+    )
+
+
+def _with_dumps(live: list[Sample], dumps: Sequence[Claims]) -> list[Sample]:
+    """Dumps fill what live samples lack. Without a live series, a dump's repeated readings make one."""
+    dumped = [sample for dump in dumps for sample in dump.samples]
+    links = Sample(links=merge_keyed(sample.links for sample in dumped))
+    series: list[Sample] = []
+    for each in (sample for sample in dumped if sample.gpus):
+        # What a later dump leaves out, an earlier one may have said.
+        series.append(_merge_samples([Sample(gpus=each.gpus, simultaneous=False), *series[-1:]]))
+    if len(live) > 1 or not series:
+        return [_merge_samples([each, links, *series[-1:]]) for each in live or [Sample()]]
+    return [_merge_samples([*live, links, each]) for each in series]
+
+
+def _keyed_by_address(dumped: Checkup, machine: Machine) -> Checkup:
+    by_index = {f"GPU{gpu.card.index.maybe}": gpu.subject for gpu in machine.gpus}
+    return replace(dumped, gpus={by_index.get(key, key): health for key, health in dumped.gpus.items()})
+
+
+def _merge_samples(views: Sequence[Sample]) -> Sample:
+    """Several views of one moment, the most trusted first."""
+    return Sample(
+        time=views[0].time,
+        links=merge_keyed(view.links for view in views),
+        gpus=merge_keyed(view.gpus for view in views),
+        simultaneous=all(view.simultaneous for view in views),
+    )
+
+
+def _merge_checkups(views: Sequence[Checkup]) -> Checkup:
+    """Several views of one moment, the most trusted first. Sensors and logs add up."""
+    sensors = tuple(sensor for view in views for sensor in view.sensors.maybe or ())
+    no_sensors = first(*(view.sensors for view in views if not view.sensors.known), _NOTHING_READ.sensors)
+    logs = [view.log.value for view in views if view.log.known]
+    return Checkup(
+        time=views[0].time,
+        errors=merge_keyed(view.errors for view in views),
+        gpus=merge_keyed(view.gpus for view in views),
+        ports={address: ports for view in reversed(views) for address, ports in view.ports.items()},
+        sensors=Fact(sensors, sensors[0].source, "sensors") if sensors else no_sensors,
+        log=Fact(reduce(KernelLog.joined, logs), "kernel-log", "log") if logs else views[0].log,
+    )
