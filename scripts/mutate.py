@@ -204,7 +204,8 @@ if __name__ == "__main__":
     unexplained = [name for name in run.survivors if name not in explained]
     print(*unexplained, sep="\n")
     print(
-        f"{run.tally.total()} mutants: {run.tally[KILLED]} killed, {run.tally[WORDING]} seen to change only words, "
+        f"{run.tally.total()} mutants: {run.tally[KILLED]} killed, "
+        f"{run.tally[WORDING]} seen to change only words, "
         f"{len(run.survivors) - len(unexplained)} explained, {len(unexplained)} unexplained"
     )
     sys.exit(bool(unexplained))

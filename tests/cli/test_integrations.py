@@ -127,7 +127,7 @@ def test_slurm_does_not_resume_because_an_idle_gpu_hides_its_link(node, workstat
 
 def test_slurm_does_not_resume_because_an_idle_gpu_has_cooled(node, workstation):
     workstation.gpus[1].nvml |= {"celsius": 95, "reasons": 0x40}
-    node.drain_for(workstation, "thermal-throttle")
+    node.drain_for(workstation, "fan-curve")
     assert node.check_rig(workstation.idle()) == []
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from auditor.audit.full_report import ticket
+from auditor.audit.full_report import full_report
 from auditor.audit.pipeline import audit
 from auditor.dumps import files, importer
 from auditor.errors import InputError
@@ -274,7 +274,7 @@ def survive(content):
     terminal.draw(lambda page: text.write(page, done.report, verbose=True))
     assert len(line.line(done.report)) <= 80
     metrics.Exposition().render(done.report)
-    page.html(ticket(done.case, done.report))
+    page.html(full_report(done.case, done.report))
     return done.report
 
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from selenium import webdriver
 
-from auditor.audit.full_report import ticket
+from auditor.audit.full_report import full_report
 from auditor.audit.pipeline import audit
 from auditor.render import page
 from tests.rig import models
@@ -37,7 +37,7 @@ def browser():
 
 def show(browser, rig, folder):
     done = audit(rig.record({1: None}))
-    (folder / "page.html").write_text(page.html(ticket(done.case, done.report)), encoding="utf-8")
+    (folder / "page.html").write_text(page.html(full_report(done.case, done.report)), encoding="utf-8")
     browser.get((folder / "page.html").as_uri())
     return browser.find_element("tag name", "body").text
 
