@@ -9,6 +9,7 @@ import ast
 import copy
 import importlib
 import os
+import signal
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -43,6 +44,9 @@ NAMES = {
     "max": "min",
 }  # fmt: skip
 KILLED, WORDING, SURVIVED = range(3)
+SECONDS_PER_MUTANT = 120
+_REASONS = msgspec.toml.decode((ROOT / "scripts/mutants.toml").read_bytes())
+EXPLAINED = {name for names in _REASONS.values() for name in names}
 
 
 class Mutant(NamedTuple):
@@ -174,11 +178,15 @@ class Run:
         ]
         for mutant in mutants(topic):
             if not (child := os.fork()):
+                signal.alarm(SECONDS_PER_MUTANT)
                 os._exit(self.fate(mutant, checks, expected))
-            fate = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            # A mutant that loops until the alarm ends it would hang the tests too.
+            fate = max(KILLED, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
             self.tally[fate] += 1
             if fate == SURVIVED:
                 self.survivors.append(mutant.name)
+                if mutant.name not in EXPLAINED:
+                    print(mutant.name, flush=True)
 
     def fate(self, mutant, checks, expected):
         install(mutant)
@@ -199,10 +207,7 @@ if __name__ == "__main__":
     run = Run(sys.argv[1:] or TOPICS)
     if pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", *TESTS], plugins=[run]):
         sys.exit(2)
-    reasons = msgspec.toml.decode((ROOT / "scripts/mutants.toml").read_bytes())
-    explained = {name for names in reasons.values() for name in names}
-    unexplained = [name for name in run.survivors if name not in explained]
-    print(*unexplained, sep="\n")
+    unexplained = [name for name in run.survivors if name not in EXPLAINED]
     print(
         f"{run.tally.total()} mutants: {run.tally[KILLED]} killed, "
         f"{run.tally[WORDING]} seen to change only words, "

@@ -8,10 +8,14 @@ import subprocess
 import sys
 import time
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from auditor.audit.pipeline import audit
+from auditor.dumps import importer
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("DL_AUDIT_CORPUS") or ROOT.parent / "shared/corpus")
@@ -74,6 +78,26 @@ def verdicts(report, check):
 def finding(report, check):
     (only,) = [result for result in results(report, check) if result.verdict == "fail"]
     return only
+
+
+def grade(report, check, subject="machine"):
+    """`pass`, `unknown`, a failure's severity, or None where the check does not apply."""
+    address = getattr(subject, "address", subject)
+    found = next((result for result in results(report, check) if result.subject == address), None)
+    return found and (found.severity.value if found.verdict == "fail" else found.verdict)
+
+
+def readings_over_time(rig, moments, **options):
+    """Audit a rig whose first GPU takes on these readings at these seconds, starting at 0."""
+    readings = rig.gpus[0].nvml
+    readings |= moments[0]
+    later = {second: partial(readings.update, each) for second, each in moments.items() if second}
+    return rig.audit(later, **options)
+
+
+def audit_text(folder, text, **options):
+    Path(folder, "dump.txt").write_text(text)
+    return audit(importer.load([Path(folder, "dump.txt")]), **options).report
 
 
 class Daemon:
