@@ -44,6 +44,18 @@ groups:
               # The page for power-brake speaks for its cause.
               (
                   dl_audit_finding{check="psu"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="power-brake", severity=~"critical"}
+              )
+            or
+              (
+                  dl_audit_finding{check="psu", severity=~"warning"}
+                and on (job, instance, subject)
+                  dl_audit_finding{check="power-brake", severity=~"warning"}
+              )
+            or
+              (
+                  dl_audit_finding{check="psu"}
                 and on (job, instance)
                   dl_audit_finding{check="power-brake", severity=~"critical"}
               )
@@ -69,315 +81,451 @@ groups:
             or
               # Of gpu-lost.
               (
-                  dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-slot-limit|pcie-speed|pcie-width"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
-              )
-            or
-              (
-                  dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-slot-limit|pcie-speed|pcie-width", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
-              )
-            or
-              (
-                  dl_audit_finding{check="baseline-drift", subject="machine"}
-                and on (job, instance)
-                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
-              )
-            or
-              (
-                  dl_audit_finding{check="baseline-drift", severity=~"warning", subject="machine"}
-                and on (job, instance)
-                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
-              )
-            or
-              (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check="pcie-errors"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"critical"})
+                  (
+                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-speed|pcie-width"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-lost", severity=~"critical"}
                   )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check="pcie-errors"})
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check="pcie-errors", severity=~"warning"}
-                and on (job, instance, check, subject)
+                  (
+                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-speed|pcie-width", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-lost", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="baseline-drift", subject="machine"}
+                    and on (job, instance)
+                      dl_audit_finding{check="gpu-lost", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="baseline-drift", severity=~"warning", subject="machine"}
+                    and on (job, instance)
+                      dl_audit_finding{check="gpu-lost", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check="pcie-errors"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check="pcie-errors"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check=~"nvlink|nvlink-fabric"}
-                and on (job, instance)
-                  dl_audit_finding{check="gpu-lost", severity=~"critical"}
+                  (
+                      dl_audit_finding{check="pcie-errors", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="pcie-errors"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="gpu-lost"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-lost", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="pcie-errors"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check=~"nvlink|nvlink-fabric", severity=~"warning"}
-                and on (job, instance)
-                  dl_audit_finding{check="gpu-lost", severity=~"warning"}
+                  (
+                      dl_audit_finding{check="nvlink"}
+                    and on (job, instance)
+                      dl_audit_finding{check="gpu-lost", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="nvlink", severity=~"warning"}
+                    and on (job, instance)
+                      dl_audit_finding{check="gpu-lost", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of pcie-width.
               (
-                  dl_audit_finding{check=~"pcie-errors|pcie-speed"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="pcie-width", severity=~"critical"}
-              )
-            or
-              (
-                  dl_audit_finding{check=~"pcie-errors|pcie-speed", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="pcie-width", severity=~"warning"}
-              )
-            or
-              (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"critical"})
+                  (
+                      dl_audit_finding{check=~"pcie-errors|pcie-speed"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="pcie-width", severity=~"critical"}
                   )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
-                and on (job, instance, check, subject)
+                  (
+                      dl_audit_finding{check=~"pcie-errors|pcie-speed", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="pcie-width", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="pcie-width"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-width", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of pcie-speed.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"critical"})
-                  )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
-              )
-            or
-              (
-                  dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check=~"baseline-drift|nic-port", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"baseline-drift|nic-port"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="pcie-speed"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-speed", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"baseline-drift|nic-port"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of pcie-slot-limit.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check="nic-port"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"critical"})
-                  )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check="nic-port"})
-              )
-            or
-              (
-                  dl_audit_finding{check="nic-port", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check="nic-port"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check="nic-port"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="nic-port", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="nic-port"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="pcie-slot-limit"} and on (job, instance, check, subject) dl_audit_finding{check="pcie-slot-limit", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="nic-port"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of gpu-hot.
               (
-                  dl_audit_finding{check="thermal-outlier"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-hot", severity=~"critical"}
+                  (
+                      dl_audit_finding{check="thermal-outlier"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-hot", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check="thermal-outlier", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-hot", severity=~"warning"}
+                  (
+                      dl_audit_finding{check="thermal-outlier", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-hot", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of thermal-throttle.
               (
-                  dl_audit_finding{check=~"gpu-hot|thermal-outlier"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="thermal-throttle", severity=~"critical"}
+                  (
+                      dl_audit_finding{check=~"gpu-hot|thermal-outlier"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="thermal-throttle", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check=~"gpu-hot|thermal-outlier", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="thermal-throttle", severity=~"warning"}
+                  (
+                      dl_audit_finding{check=~"gpu-hot|thermal-outlier", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="thermal-throttle", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of fan-stalled.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"critical"})
-                  )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
-              )
-            or
-              (
-                  dl_audit_finding{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="fan-stalled"} and on (job, instance, check, subject) dl_audit_finding{check="fan-stalled", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of fan-curve.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"critical"})
-                  )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
-              )
-            or
-              (
-                  dl_audit_finding{check=~"gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check=~"gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="fan-curve"} and on (job, instance, check, subject) dl_audit_finding{check="fan-curve", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of airflow.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"critical"})
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"critical"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
                   )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
-                      count by (job, instance, check, subject) (
-                          dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"}
-                        and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"warning"})
+                      dl_audit_finding{check=~"gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="airflow"} and on (job, instance, check, subject) dl_audit_finding{check="airflow", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"gpu-hot|thermal-outlier|thermal-throttle"})
                       )
-                    ==
-                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"fan-curve|gpu-hot|thermal-outlier|thermal-throttle"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of chassis-fan.
               (
-                  count by (job, instance, check, subject) (
-                      dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"}
-                    and on (job, instance, address)
-                      (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"critical"})
-                  )
-                ==
-                  count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"})
-              )
-            or
-              (
-                  dl_audit_finding{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
-                and on (job, instance, check, subject)
                   (
                       count by (job, instance, check, subject) (
                           dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"}
                         and on (job, instance, address)
-                          (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"warning"})
+                          (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"critical"})
                       )
                     ==
                       count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"})
                   )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="chassis-fan"} and on (job, instance, check, subject) dl_audit_finding{check="chassis-fan", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check=~"airflow|gpu-hot|thermal-outlier|thermal-throttle"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of gpu-xid.
               (
-                  dl_audit_finding{check="gpu-driver"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-xid", severity=~"critical"}
+                  (
+                      dl_audit_finding{check="gpu-driver"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-xid", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check="gpu-driver", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-xid", severity=~"warning"}
+                  (
+                      dl_audit_finding{check="gpu-driver", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-xid", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of gpu-memory-errors.
               (
-                  dl_audit_finding{check="gpu-xid"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-memory-errors", severity=~"critical"}
+                  (
+                      dl_audit_finding{check="gpu-xid"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-memory-errors", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check="gpu-xid", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="gpu-memory-errors", severity=~"warning"}
+                  (
+                      dl_audit_finding{check="gpu-xid", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-memory-errors", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # Of memory-channels.
               (
-                  dl_audit_finding{check="numa-memory"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="memory-channels", severity=~"critical"}
+                  (
+                      dl_audit_finding{check="numa-memory"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="memory-channels", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               (
-                  dl_audit_finding{check="numa-memory", severity=~"warning"}
-                and on (job, instance, subject)
-                  dl_audit_finding{check="memory-channels", severity=~"warning"}
+                  (
+                      dl_audit_finding{check="numa-memory", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="memory-channels", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
               )
             or
               # The page for throttling speaks for its lesser causes and for its symptoms, through a flicker too.

@@ -70,7 +70,8 @@ def symptom_clauses() -> Iterator[tuple[str, str]]:
                 grouped[check.id, symptom.reach].append(symptom.check)
     for (cause, reach), symptoms in grouped.items():
         for clause in following(cause, reach, symptoms):
-            yield f"Of {cause}.", clause
+            # Labels do not say in which way a check failed, so the daemon's own word overrules the match.
+            yield f"Of {cause}.", joined(clause, f"unless on ({FINDING})", "dl_audit_cause")
     warm = series("finding_gpu", [*causes_of(THROTTLE), *(each.check for each in CHECKS[THROTTLE].explains)])
     pages = "dl_audit:gpu_throttling unless on (job, instance, address) dl_audit:gpu_heat_explained"
     yield (

@@ -14,7 +14,8 @@ def root_causes(judged: Iterable[Judged], gpus: Collection[str]) -> dict[ResultK
     claims: dict[str, list[tuple[Symptom, Result]]] = {}
     for finding in findings:
         for symptom in CHECKS[finding.result.check].explains:
-            claims.setdefault(symptom.check, []).append((symptom, finding.result))
+            if symptom.when in finding.verdict.aspect:
+                claims.setdefault(symptom.check, []).append((symptom, finding.result))
     direct = {
         finding.result.key: cause.key
         for finding in findings
@@ -33,7 +34,8 @@ def _nearest_cause(
     fitting = [
         (symptom.reach.value, -cause.severity.rank, position)
         for position, (symptom, cause) in enumerate(claims)
-        if symptom.aspect in (None, finding.verdict.aspect)
+        if symptom.aspect in finding.verdict.aspect
+        and finding.verdict.hop in (None, cause.subject)
         and _is_grave_enough(cause, finding.result, symptom)
         and _reaches(cause, finding.result, symptom.reach, gpus)
     ]

@@ -53,7 +53,7 @@ def _judge(found: list[Difference]) -> Verdict:
     )
 
 
-def _aspect(known: list[Difference]) -> Aspect | None:
+def _aspect(known: list[Difference]) -> Aspect:
     if all(difference.of_link for difference in known):
         return Aspect.PCIE_PATH
-    return Aspect.MISSING_GPU if all(difference.of_gpu_count for difference in known) else None
+    return Aspect.MISSING_GPU if all(difference.of_gpu_count for difference in known) else Aspect.NONE

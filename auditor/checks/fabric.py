@@ -2,6 +2,7 @@
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpu_server, gpus_with
+from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import (
     CRITICAL,
     INFO,
@@ -67,12 +68,18 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
             _RESEAT,
             active,
             brief=f"{gpu.label} has {active.value} of {expected} NVLinks",
+            # Links that lead to switches stay up when another GPU is lost.
+            aspect=Aspect.NONE if _is_switched(gpu, case) else Aspect.MISSING_GPU,
         )
     return _growing_errors(gpu, case) or passed(f"{wording.count(active.value, 'link')} active.")
 
 
+def _is_switched(gpu: Part, case: Case) -> bool:
+    return case.machine.has_nvswitch or case.window.health(gpu.subject).is_in_fabric
+
+
 def _should_be_linked(gpu: Part, linked_peers: int, case: Case) -> bool:
-    if case.machine.has_nvswitch or case.window.health(gpu.subject).is_in_fabric:
+    if _is_switched(gpu, case):
         return linked_peers > 0
     # Bridges join cards in twos and fours, so beside an even number of linked cards, one with none is spare.
     same_model = [other for other in case.machine.gpus if other.model_key == gpu.model_key]

@@ -173,7 +173,7 @@ def _airflow_symptom(gpu: Part, case: Case, *, all_strained: bool) -> str:
     WARNING,
     each=gpu_server,
     reads=Input.SAMPLE | Input.CHECKUP,
-    explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "fan-curve")],
+    explains=_HEAT,
 )
 def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A GPU is hot or throttling with its fans flat out, or hot while idle. All the GPUs at once points at

@@ -77,7 +77,8 @@ def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterato
             brief=f"{port.name} runs at {port.gigabits:g} of {usual:g} Gb/s",
         )
     payload = port.gigabits * (0.8 if port.infiniband and port.gigabits <= QDR_GIGABITS else 1)
-    if (hop := linkstate.bottleneck(nic, case.window)) and payload > 8.01 * pci.bandwidth(*hop):
+    link = linkstate.slowest_link(nic, case.window)
+    if link and (hop := linkstate.carrying(link, case.window)) and payload > 8.01 * pci.bandwidth(*hop):
         carried = 8 * pci.bandwidth(*hop)
         yield failed(
             f"{name} runs at {port.gigabits:g} Gb/s, "
@@ -86,4 +87,5 @@ def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterato
             rate,
             brief=f"PCIe carries {carried:.0f} of {port.name}'s {port.gigabits:g} Gb/s",
             aspect=Aspect.PCIE_PATH,
+            hop=link.subject,
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpu_server, gpus
-from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_without
 from auditor.facts import Fact, first
 from auditor.model.driver import Fault
@@ -131,7 +131,13 @@ def _bar_sizes(gpu: Part, peers: list[Part]) -> tuple[Fact[int], list[int]]:
     return own, [size.value for size in theirs if size.known]
 
 
-@check("gpu-bar", WARNING, each=gpus, reads=Input.CHECKUP, explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost"))
+@check(
+    "gpu-bar",
+    WARNING,
+    each=gpus,
+    reads=Input.CHECKUP,
+    explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost", when=Aspect.UNASSIGNED_BAR),
+)
 def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
     """A GPU's largest BAR is smaller than on the others of its model. An unassigned BAR is critical.
 
@@ -161,6 +167,7 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
             logged,
             brief=f"{gpu.label} has a BAR with no address",
             severity=CRITICAL,
+            aspect=Aspect.UNASSIGNED_BAR,
         )
     size, sizes = _bar_sizes(gpu, case.machine.peers(gpu))
     if size.value >= max(sizes, default=0):

@@ -5,7 +5,7 @@ from statistics import multimode
 
 from auditor.checks.base import Case, Input, check, gpus_with, whole
 from auditor.checks.heat import clock_lost
-from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import (
     CRITICAL,
     INFO,
@@ -87,7 +87,10 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
     CRITICAL,
     each=whole,
     reads=Input.SAMPLE | Input.CHECKUP,
-    explains=symptoms(Reach.ANYWHERE, "power-brake"),
+    explains=[
+        *symptoms(Reach.SAME_SUBJECT, "power-brake"),
+        *symptoms(Reach.ANYWHERE, "power-brake", when=Aspect.SUPPLY),
+    ],
 )
 def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A power supply has failed, or a GPU lacks its power cables. It is a warning if the supplies together
@@ -140,6 +143,7 @@ def _failed_supply(name: str, problem: str, *evidence: Fact[str]) -> Verdict:
         "Check its cord and feed, then replace it.",
         *evidence,
         brief=f"the supply {problem}",
+        aspect=Aspect.SUPPLY,
     ).on(f"psu:{name}")
 
 
@@ -166,6 +170,7 @@ def _capacity(machine: Machine, case: Case) -> Verdict:
             cpus,
             brief=f"the supplies give {capacity} of {needed:.0f} W",
             severity=WARNING,
+            aspect=Aspect.SUPPLY,
         ).on("machine", machine.gpus)
     if not cpus.known and capacity < needed + MAX_CPU_WATTS * len(machine.host.sockets.value):
         return unknown_because(

@@ -24,11 +24,11 @@ _POWER_CYCLE = "Drain the node and power-cycle it. If it happens again, reseat t
     each=whole,
     reads=Input.SAMPLE | Input.CHECKUP,
     explains=[
-        *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-driver", "pcie-width", "pcie-speed", "pcie-slot-limit"),
+        *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-driver", "pcie-width", "pcie-speed"),
         *symptoms(Reach.SAME_SUBJECT, "baseline-drift"),
         *symptoms(Reach.THE_MACHINE, "baseline-drift", aspect=Aspect.MISSING_GPU),
         *symptoms(Reach.SAME_GPUS, "pcie-errors"),
-        *symptoms(Reach.ANYWHERE, "nvlink", "nvlink-fabric"),
+        *symptoms(Reach.ANYWHERE, "nvlink", aspect=Aspect.MISSING_GPU),
     ],
 )
 def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:

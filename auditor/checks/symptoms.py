@@ -1,6 +1,6 @@
 """How a check declares which other findings its own failure explains."""
 
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from typing import NamedTuple
 
 
@@ -14,23 +14,35 @@ class Reach(Enum):
     ANYWHERE = auto()
 
 
-class Aspect(Enum):
-    """Marks a failure of a check that fails in several ways, of which a cause explains one."""
+class Aspect(Flag):
+    """Marks a failure of a check that fails in several ways, of which only some explain or are explained.
 
-    PCIE_PATH = auto()
-    GPU_MEMORY = auto()
-    MISSING_GPU = auto()
+    The daemon's state holds these numbers.
+    """
+
+    NONE = 0
+    PCIE_PATH = 1
+    GPU_MEMORY = 2
+    MISSING_GPU = 4
+    HARDWARE_XID = 8
+    UNASSIGNED_BAR = 16
+    SUPPLY = 32
 
 
 class Symptom(NamedTuple):
     check: str
     reach: Reach
-    aspect: Aspect | None = None
+    aspect: Aspect  # What the symptom must show.
+    when: Aspect  # What the cause must show.
     # A cause explains nothing graver than itself, unless its fix is known to mend that too.
-    even_if_graver: bool = False
+    even_if_graver: bool
 
 
 def symptoms(
-    reach: Reach, *checks: str, aspect: Aspect | None = None, even_if_graver: bool = False
+    reach: Reach,
+    *checks: str,
+    aspect: Aspect = Aspect.NONE,
+    when: Aspect = Aspect.NONE,
+    even_if_graver: bool = False,
 ) -> list[Symptom]:
-    return [Symptom(check, reach, aspect, even_if_graver) for check in checks]
+    return [Symptom(check, reach, aspect, when, even_if_graver) for check in checks]

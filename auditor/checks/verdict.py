@@ -27,7 +27,8 @@ class Verdict(Struct, frozen=True):
     brief: str | None = None
     severity: Severity | None = None
     evidence: Sequence[Fact[Any]] = ()
-    aspect: Aspect | None = None
+    aspect: Aspect = Aspect.NONE
+    hop: str | None = None  # The one link whose fault could explain this.
     subject: str | None = None
     affects: Sequence[str] | None = None
 
@@ -53,7 +54,8 @@ def failed(
     *evidence: Fact[Any],
     brief: str,
     severity: Severity | None = None,
-    aspect: Aspect | None = None,
+    aspect: Aspect = Aspect.NONE,
+    hop: str | None = None,
 ) -> Verdict:
     """`brief` is the fault in some 40 characters, for a scheduler's one line."""
     return Verdict(
@@ -64,6 +66,7 @@ def failed(
         severity=severity,
         evidence=evidence,
         aspect=aspect,
+        hop=hop,
     )
 
 

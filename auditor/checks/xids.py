@@ -43,7 +43,11 @@ _REMEDIES = {
 
 
 @check(
-    "gpu-xid", CRITICAL, each=whole, reads=Input.CHECKUP, explains=symptoms(Reach.SAME_SUBJECT, "gpu-driver")
+    "gpu-xid",
+    CRITICAL,
+    each=whole,
+    reads=Input.CHECKUP,
+    explains=symptoms(Reach.SAME_SUBJECT, "gpu-driver", when=Aspect.HARDWARE_XID),
 )
 def xids(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The kernel logged a hardware Xid or a fatal SXid in this boot. Application Xids (13, 31, 43 and 45) are
@@ -95,5 +99,12 @@ def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
         Fact(worst.line, "kernel-log", address),
         brief=_name(worst),
         severity=_severity_of(worst),
-        aspect=Aspect.GPU_MEMORY if worst.code in _MEMORY_XIDS else None,
+        aspect=_aspect(found),
     ).on(address, machine.gpus if worst.from_switch else gpus)
+
+
+def _aspect(found: list[Xid]) -> Aspect:
+    grave = {xid.code for xid in found if _severity_of(xid) is CRITICAL}
+    if not grave:
+        return Aspect.NONE
+    return Aspect.HARDWARE_XID | Aspect.GPU_MEMORY if grave <= _MEMORY_XIDS else Aspect.HARDWARE_XID

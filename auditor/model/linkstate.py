@@ -140,7 +140,17 @@ def carrying(link: Link, window: Window) -> tuple[int, int] | None:
     return (generation, now.width.value) if generation and now.width.known else None
 
 
-def bottleneck(part: Part, window: Window) -> tuple[int, int] | None:
+def slowest_link(part: Part, window: Window) -> Link | None:
     """The slowest hop between a part and its CPU, of those that can be read."""
-    hops = [hop for link in part.links if not link.virtual and (hop := carrying(link, window))]
-    return min(hops, key=lambda hop: round(pci.bandwidth(*hop), 1), default=None)
+    speeds = {
+        link: round(pci.bandwidth(*hop), 1)
+        for link in part.links
+        if not link.virtual and (hop := carrying(link, window))
+    }
+    return min(speeds, key=speeds.__getitem__, default=None)
+
+
+def bottleneck(part: Part, window: Window) -> tuple[int, int] | None:
+    """The generation and width of the slowest hop."""
+    link = slowest_link(part, window)
+    return carrying(link, window) if link else None

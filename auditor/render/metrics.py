@@ -25,6 +25,7 @@ METRICS = {
     "status": Definition("", "The node's status: 0 ok, 1 unknown, 2 warning, 3 critical."),
     "finding": Definition("check severity subject", "1 for each failing result that is not waived."),
     "finding_gpu": Definition("check subject address", "1 for each GPU that a finding affects."),
+    "cause": Definition("check subject", "1 for each finding that no other finding explains."),
     "waived": Definition("check subject", "1 for each failing result that is waived."),
     "results": Definition("check verdict", "The number of results."),
     "gpu_info": Definition(
@@ -93,6 +94,7 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
             yield "waived", (result.check, result.subject), 1
             continue
         yield "finding", (result.check, result.severity.value, result.subject), 1
+        yield "cause", (result.check, result.subject), None if result.caused_by else 1
         yield from (
             ("finding_gpu", (result.check, result.subject, a), 1) for a in result.affects if a in gpus
         )

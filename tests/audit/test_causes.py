@@ -8,9 +8,11 @@ import pytest
 from auditor.audit.pipeline import audit
 from auditor.audit.policy import Policy, Waiver
 from auditor.checks import CHECKS
+from auditor.model.results import Severity
 from auditor.render import line, terminal, text
-from tests.rig.devices import set_port
-from tests.support import fixture, run
+from tests.rig import models
+from tests.rig.devices import bars, set_port, xid_line
+from tests.support import finding, fixture, run
 
 
 def causes(report):
@@ -117,3 +119,52 @@ def test_symptoms_stay_in_the_json_and_the_metrics():
     assert all(r["caused_by"] is None for r in report["results"] if r["verdict"] != "fail")
     metrics = run("now", "--from", fixture("hgx-faulty"), "--format", "prometheus").stdout
     assert 'dl_audit_finding{check="gpu-hot"' in metrics
+
+
+def test_on_a_switched_fabric_a_lost_gpu_explains_no_others_links(hgx):
+    hgx.gpus[1].fallen, hgx.gpus[6].nvml["nvlink3"], hgx.gpus[6].nvml["fabric"] = True, 0, 1
+    assert causes(hgx.audit()) == {"gpu-lost": None, "nvlink": None, "nvlink-fabric": None}
+
+
+def test_a_lost_gpu_explains_the_links_that_led_to_it(tmp_path):
+    rig = models.dgx1(tmp_path)
+    rig.gpus[1].fallen, rig.gpus[0].nvml["nvlink3"] = True, 0
+    assert causes(rig.audit()) == {"gpu-lost": None, "nvlink": "gpu-lost"}
+
+
+def test_a_lost_gpu_does_not_explain_its_slow_slot(workstation):
+    workstation.gpus[1].nvml["index"], workstation.gpus[1].parent.max_generation = "!15", 2
+    assert causes(workstation.audit()) == {"gpu-lost": None, "pcie-slot-limit": None}
+
+
+def test_a_supply_explains_a_power_brake_and_another_gpus_cable_does_not(hgx):
+    hgx.gpus[1].nvml["index"], hgx.gpus[6].nvml["reasons"] = "!8", 0x88
+    assert finding(hgx.audit(), "power-brake").caused_by is None
+    hgx.sensors[5] += ", Failure detected"
+    assert finding(hgx.audit(), "power-brake").caused_by.subject == "psu:PS2"
+
+
+def test_a_configured_severity_makes_no_cause(hgx):
+    hgx.gpus[3].nvml["reasons"] = "!16"
+    hgx.log.append(xid_line(hgx.gpus[3], 31))
+    hgx.gpus[5].nvml["index"], hgx.gpus[5].files["resource"] = "!15", bars(256 << 20)
+    policy = Policy(severities=dict.fromkeys(("gpu-xid", "gpu-bar"), Severity.CRITICAL))
+    assert set(causes(hgx.audit(policy=policy)).values()) == {None}
+
+
+@pytest.mark.parametrize("codes", [(119, 48), (48, 119)])
+def test_a_memory_error_does_not_explain_another_xid_beside_its_own(hgx, codes):
+    hgx.gpus[1].nvml["ecc1"] = 1
+    hgx.log += [xid_line(hgx.gpus[1], code) for code in codes]
+    assert causes(hgx.audit())["gpu-xid"] is None
+
+
+def test_a_starved_port_follows_from_its_slowest_hop(hgx):
+    hgx.switches[2].width, hgx.nics[2].width = 8, 4
+    assert finding(hgx.audit(), "nic-port").caused_by.subject == hgx.nics[2].address
+
+
+def test_heat_while_idle_does_not_hide_a_lazy_fan(workstation):
+    workstation.idle().gpus[0].nvml |= {"celsius": 85, "fan0": 30}
+    found = causes(workstation.audit())
+    assert found["airflow"] is found["fan-curve"] is None

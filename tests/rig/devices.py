@@ -248,3 +248,7 @@ def ethernet(name, megabits, pci_id="8086:1563", generation=3, width=4):
 def nvme(name, generation=4):
     files = {f"nvme/{name}/model": "Modelled NVMe 3.84TB", f"nvme/{name}/serial": f"S6EXAMPLE{name[4:]:0>4}"}
     return Device("144d:a824", 0x0108, generation, 4, driver="nvme", files=files)
+
+
+def xid_line(gpu, code, details="pid=1, name=python, details"):
+    return f"NVRM: Xid (PCI:{gpu.address[:-2]}): {code}, {details}"
