@@ -22,6 +22,8 @@ class Gap(Enum):
     TIMEOUT = "timeout"
     CRASHED = "crashed"
     FAILED = "failed"
+    INTERNAL = "internal"  # A fault of our own.
+    OUT_OF_TIME = "out-of-time"  # Earlier waits left too little time to call it a hang.
     ASLEEP = "asleep"
     PAUSED = "paused"
 
@@ -100,6 +102,11 @@ def require(*facts: Fact[Any]) -> None:
     for fact in facts:
         if fact.maybe is None:
             raise Missing(fact)
+
+
+def require_if_offered(*facts: Fact[Any]) -> None:
+    """Go no further if a reading failed. One that the hardware does not offer is no obstacle."""
+    require(*(fact for fact in facts if fact.gap in (Gap.FAILED, Gap.DENIED)))
 
 
 def reaches(reading: Fact[int], limit: Fact[int]) -> bool:

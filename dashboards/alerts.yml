@@ -29,6 +29,42 @@ groups:
               )
           )
 
+      # An alert that fires goes on firing while its node, or its GPU, is out of sight: that is no recovery.
+      - record: dl_audit:node_unseen
+        expr: group by (job, instance) (up == 0 or dl_audit_stale == 1)
+
+      - record: dl_audit:gpu_unseen
+        expr: |
+          group by (job, instance, address) (
+              dl_audit_finding_gpu{check="gpu-lost"}
+            or
+              dl_audit_gpu_unread == 1
+          )
+
+      - record: dl_audit:failing
+        expr: group without (severity) (dl_audit_finding{severity=~"warning|critical"})
+
+      # Once critical, a finding counts as critical until it ends, so that no change restarts a hold time.
+      - record: dl_audit:critical
+        expr: |
+          group without (severity) (dl_audit_finding{severity="critical"})
+          or (dl_audit:critical and dl_audit:failing)
+
+      # The findings that have not been seen to end. Each alert keeps firing on these.
+      - record: dl_audit:unended
+        expr: |
+          dl_audit:failing
+          or (
+              dl_audit:unended
+            and on (job, instance)
+              dl_audit:node_unseen
+          )
+          or (
+              dl_audit:unended
+            and on (job, instance, subject)
+              label_replace(dl_audit:gpu_unseen, "subject", "$1", "address", "(.*)")
+          )
+
       # Begin: written by scripts/make_alerts.py, from what each check declares that it explains.
       # GPUs whose heat is explained by something that pages already.
       - record: dl_audit:gpu_heat_explained
@@ -102,7 +138,7 @@ groups:
             or
               (
                   (
-                      dl_audit_finding{check="baseline-drift", subject="machine"}
+                      dl_audit_finding{check=~"baseline-drift|gpu-count", subject="machine"}
                     and on (job, instance)
                       dl_audit_finding{check="gpu-lost", severity=~"critical"}
                   )
@@ -112,7 +148,7 @@ groups:
             or
               (
                   (
-                      dl_audit_finding{check="baseline-drift", severity=~"warning", subject="machine"}
+                      dl_audit_finding{check=~"baseline-drift|gpu-count", severity=~"warning", subject="machine"}
                     and on (job, instance)
                       dl_audit_finding{check="gpu-lost", severity=~"warning"}
                   )
@@ -540,11 +576,27 @@ groups:
       - alert: DlAuditGpuThrottling
         expr: |
           (
-              dl_audit:gpu_throttling * on (job, instance, address) group_left (index, slot) dl_audit:gpu
+              (
+                  max without (alertname, alertstate) (ALERTS{alertname="DlAuditGpuThrottling", alertstate="firing"})
+                and on (job, instance, address) (
+                    dl_audit:gpu_throttling
+                  or
+                    label_replace(dl_audit:unended{check="thermal-throttle"}, "address", "$1", "subject", "(.*)")
+                  or
+                    dl_audit:gpu_unseen
+                )
+              )
             or on (job, instance, address)
-              dl_audit:gpu_throttling
+              (
+                  (
+                      dl_audit:gpu_throttling * on (job, instance, address) group_left (index, slot) dl_audit:gpu
+                    or on (job, instance, address)
+                      dl_audit:gpu_throttling
+                  )
+                unless on (job, instance, address)
+                  dl_audit:gpu_heat_explained
+              )
           )
-          unless on (job, instance, address) dl_audit:gpu_heat_explained
           unless on (job, instance) dl_audit_paused == 1
         for: 1m
         labels:
@@ -561,35 +613,36 @@ groups:
           description: >-
             Check the fans and the airflow. Until they are mended, lower the power limit with `nvidia-smi -pl`.
 
-      # The finding adds hot memory under a cool core, and cards whose own limit is under 80 °C.
+      # The finding knows `hot_celsius`, hot memory under a cool core, and each card's own limit.
       - alert: DlAuditGpuHot
         expr: |
           (
-              dl_audit_gpu_temperature_celsius{sensor="core"} >= 80
-            or
               (
-                  dl_audit_gpu_temperature_celsius{sensor="core"}
+                  max without (alertname, alertstate) (ALERTS{alertname="DlAuditGpuHot", alertstate="firing"})
                 and on (job, instance, address)
-                  dl_audit_finding_gpu{check="gpu-hot"}
+                  label_replace(dl_audit:unended{check="gpu-hot"}, "address", "$1", "subject", "(.*)")
               )
-          )
-          * on (job, instance, address) group_left (index, slot) dl_audit:gpu
-          unless on (job, instance, address) (
-              dl_audit:gpu_throttling
-            or
-              dl_audit:gpu_heat_explained
-            or
-              label_replace(dl_audit_waived{check="gpu-hot"}, "address", "$1", "subject", "(.*)")
+            or on (job, instance, address)
+              (
+                  group without (check, subject) (
+                    label_replace(dl_audit:failing{check="gpu-hot"}, "address", "$1", "subject", "(.*)")
+                  )
+                  * on (job, instance, address) group_left (index, slot) dl_audit:gpu
+                unless on (job, instance, address)
+                  (dl_audit:gpu_throttling or dl_audit:gpu_heat_explained)
+              )
           )
           unless on (job, instance) dl_audit_paused == 1
         for: 5m
         labels:
           severity: warning
+          sensor: core
         annotations:
           summary: >-
             {{ $gpu := printf "job=%q,instance=%q,address=%q" $labels.job $labels.instance $labels.address -}}
             {{ $labels.instance }}: GPU {{ with $labels.index }}{{ . }} {{ end -}}
-            ({{ with $labels.slot }}slot {{ . }}, {{ end }}{{ $labels.address }}) is hot. Its core is at {{ $value }} °C.
+            ({{ with $labels.slot }}slot {{ . }}, {{ end }}{{ $labels.address }}) is hot.
+            {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='core'}" $gpu | query }} Its core is at {{ .Value }} °C.{{ end }}
             {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='memory'}" $gpu | query }} Its memory is at {{ .Value }} °C.{{ end }}
             {{- range printf "round(100 * dl_audit_gpu_fan_ratio{%s})" $gpu | query }} Its fan is at {{ .Value }}%.{{ end }}
           description: Check the airflow, the fans and the inlet temperature.
@@ -597,7 +650,11 @@ groups:
       # The driver cannot always say which GPU it has lost, so the subject need not be an address.
       - alert: DlAuditGpuLost
         expr: |
-          dl_audit_finding{check="gpu-lost", severity="critical"}
+          (
+              dl_audit:critical{check="gpu-lost"}
+            or on (job, instance, subject)
+              (max without (alertname, alertstate) (ALERTS{alertname="DlAuditGpuLost", alertstate="firing"}) and on (job, instance, check, subject) dl_audit:unended)
+          )
           unless on (job, instance) dl_audit_paused == 1
         for: 1m
         labels:
@@ -614,7 +671,15 @@ groups:
 
       - alert: DlAuditPowerBrake
         expr: |
-          count without (subject) (dl_audit_finding{check="power-brake", severity="critical"})
+          (
+              count without (subject) (dl_audit:critical{check="power-brake"})
+            or on (job, instance)
+              (
+                  count without (subject) (dl_audit:unended{check="power-brake"})
+                and on (job, instance)
+                  ALERTS{alertname="DlAuditPowerBrake", alertstate="firing"}
+              )
+          )
           unless on (job, instance) dl_audit_paused == 1
         for: 1m
         labels:
@@ -631,8 +696,19 @@ groups:
 
       - alert: DlAuditCriticalFinding
         expr: |
-          dl_audit_finding{severity="critical", check!~"thermal-throttle|gpu-lost|power-brake"}
-          unless on (job, instance, check, subject) dl_audit:symptom
+          (
+              (
+                  dl_audit:critical{check!~"thermal-throttle|gpu-lost|power-brake"}
+                unless on (job, instance, check, subject)
+                  dl_audit:symptom
+              )
+            or
+              (
+                  dl_audit:unended
+                and on (job, instance, check, subject)
+                  ALERTS{alertname="DlAuditCriticalFinding", alertstate="firing"}
+              )
+          )
           unless on (job, instance) dl_audit_paused == 1
         for: 2m
         labels:
@@ -676,6 +752,7 @@ groups:
             {{- else if eq $labels.check "fan-stalled" }}Stop the job, then free or replace the fan.
             {{- else if eq $labels.check "gpu-bandwidth" }}Look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
             {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
+            {{- else if eq $labels.check "gpu-count" }}power-cycle the node; if the GPU stays away, have it reseated or replaced.
             {{- else if eq $labels.check "gpu-driver" }}Drain the node and reboot it, or install the driver.
             {{- else if eq $labels.check "gpu-hot" }}Check the airflow, the fans and the inlet temperature.
             {{- else if eq $labels.check "gpu-lost" }}Drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
@@ -713,8 +790,19 @@ groups:
 
       - alert: DlAuditWarningFinding
         expr: |
-          dl_audit_finding{severity="warning", check!~"thermal-throttle|gpu-hot"}
-          unless on (job, instance, check, subject) dl_audit:symptom
+          (
+              (
+                  dl_audit:failing{check!~"thermal-throttle|gpu-hot"}
+                unless on (job, instance, check, subject)
+                  (dl_audit:critical or dl_audit:symptom)
+              )
+            or
+              (
+                  dl_audit:unended
+                and on (job, instance, check, subject)
+                  ALERTS{alertname="DlAuditWarningFinding", alertstate="firing"}
+              )
+          )
           unless on (job, instance) dl_audit_paused == 1
         for: 5m
         labels:
@@ -771,11 +859,42 @@ groups:
 
       - alert: DlAuditBlind
         expr: |
-          dl_audit_results{check="gpu-driver", verdict="unknown"} > 0
-          unless on (job, instance) (dl_audit_paused == 1 or dl_audit_stale == 1)
+          (
+              (
+                  dl_audit_results{check="gpu-driver", verdict="unknown"} > 0
+                # GPUs that sleep are left alone on purpose.
+                unless on (job, instance)
+                  max by (job, instance) (dl_audit_gpu_unread) == 0
+              )
+            or on (job, instance)
+              (group without (address) (dl_audit_gpu_unread == 1) or dl_audit_status == 1)
+          )
+          unless on (job, instance) (
+              dl_audit_paused == 1
+            or
+              dl_audit_stale == 1
+            or
+              dl_audit:critical{check=~"gpu-lost|gpu-driver"}
+          )
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }}: dl-audit cannot reach NVIDIA's driver, so heat and throttling are unwatched."
-          description: Restart dl-audit, and see that it has libnvidia-ml and may open /dev/nvidia*.
+          summary: "{{ $labels.instance }}: dl-audit cannot read the GPUs, so heat and throttling are unwatched."
+          description: >-
+            `dl-audit now --cached` on the node says why. See that the daemon has libnvidia-ml and may open /dev/nvidia*.
+
+      - alert: DlAuditMisconfigured
+        expr: |
+          label_replace(dl_audit_config_last_reload_successful == 0, "source", "configuration", "", "")
+          or dl_audit_source_up{source="root-evidence"} == 0
+          unless on (job, instance) dl_audit_stale == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }}: {{ if eq $labels.source "configuration" -}}
+            dl-audit refused its new configuration, and runs on the old one.
+            {{- else }}dl-audit has no fresh evidence from root, so supplies, chassis fans and ACS are unwatched.{{ end }}
+          description: "`journalctl -u dl-audit -u dl-audit-root` on the node names the cause."

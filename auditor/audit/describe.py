@@ -7,6 +7,7 @@ from auditor.audit.report import GpuRow, LinkRow, LoadRow, Neighbour
 from auditor.checks.base import Case
 from auditor.facts import attempt
 from auditor.model import linkstate, pci, traffic
+from auditor.model.blindness import unread_gpus
 from auditor.model.claims import Kind
 from auditor.model.driver import THROTTLE_GROUPS, Fault, LoadResult
 from auditor.model.machine import Machine
@@ -20,7 +21,7 @@ def link_rows(case: Case) -> dict[str, LinkRow]:
 
 
 def _link_row(link: Link, case: Case) -> LinkRow:
-    now, checkup = case.window.links[link.subject], case.window.checkup
+    now = case.window.links[link.subject]
     width, generation = now.width.maybe, now.generation.maybe
     speed = (
         round(pci.bandwidth(generation, width), 1) if generation and width else link.device.bandwidth.maybe
@@ -33,9 +34,14 @@ def _link_row(link: Link, case: Case) -> LinkRow:
         expected_generation=linkstate.expected_generation(link, now).maybe,
         idle=linkstate.working_generation(link, now, case.window).maybe != generation,
         gigabytes_per_second=speed,
-        correctable_errors=traffic.error_counter(link, case.machine, "correctable")(checkup),
-        uncorrectable_errors=traffic.error_counter(link, case.machine, "uncorrectable")(checkup),
+        correctable_errors=_errors(link, case, "correctable"),
+        uncorrectable_errors=_errors(link, case, "uncorrectable"),
     )
+
+
+def _errors(link: Link, case: Case, kind: traffic.ErrorKind) -> int | None:
+    count = traffic.error_counter(link, case.machine, kind)(case.window.checkup)
+    return count if count or traffic.kernel_counts_errors(link, case.machine) else None
 
 
 def _nearest(machine: Machine, gpu: Part, kind: Kind) -> Neighbour | None:
@@ -46,7 +52,10 @@ def _nearest(machine: Machine, gpu: Part, kind: Kind) -> Neighbour | None:
 
 
 def gpu_rows(case: Case, link_rows: dict[str, LinkRow], lost: set[str]) -> list[GpuRow]:
-    present = [_gpu_row(gpu, case, link_rows, gpu.subject in lost) for gpu in case.machine.gpus]
+    unread = unread_gpus(case.machine, case.window)
+    present = [
+        _gpu_row(gpu, case, link_rows, gpu.subject in lost, gpu in unread) for gpu in case.machine.gpus
+    ]
     return present + [
         GpuRow(
             gpu.address,
@@ -61,7 +70,7 @@ def gpu_rows(case: Case, link_rows: dict[str, LinkRow], lost: set[str]) -> list[
     ]
 
 
-def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow], lost: bool) -> GpuRow:
+def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow], lost: bool, unread: bool) -> GpuRow:
     machine, card = case.machine, gpu.card
     state, health = case.window.latest(gpu.subject), case.window.health(gpu.subject)
     hop, reasons = linkstate.bottleneck(gpu, case.window), state.reasons.maybe
@@ -73,6 +82,7 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow], lost: bool) -
         uuid=card.uuid.maybe,
         slot=gpu.slot,
         lost=lost,
+        unread=unread,
         coherent=gpu.coherent,
         persistence_mode=card.persistent.maybe,
         link=link_rows[gpu.links[0].subject] if gpu.links else None,
@@ -114,8 +124,8 @@ def port_gigabits(case: Case) -> dict[str, dict[str, float]]:
 
 
 def xids(case: Case) -> dict[str, list[int]]:
-    log, codes = case.window.checkup.log.maybe, dict[str, set[int]]()
-    for xid in log.xids if log else ():
+    codes: dict[str, set[int]] = {}
+    for xid in case.window.checkup.xids:
         codes.setdefault(xid.address, set()).add(xid.code)
     return {address: sorted(found) for address, found in codes.items()}
 

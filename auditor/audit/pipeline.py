@@ -1,37 +1,47 @@
 """From evidence to a report. `now` asks an Auditor once, and the daemon asks one again and again."""
 
 import datetime
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from auditor import wording
 from auditor.audit import causes, describe
+from auditor.audit.coverage import coverage
+from auditor.audit.memory import Memory
 from auditor.audit.policy import Policy
-from auditor.audit.report import SCHEMA, LinkRow, Report, status_of
+from auditor.audit.report import SCHEMA, GpuRow, LinkRow, Report, status_of
+from auditor.audit.standing import ByCheck, Standing
 from auditor.checks import CHECKS
 from auditor.checks.base import Case, Check, Input, Judged
 from auditor.model import layout
 from auditor.model.layout import Layout
 from auditor.model.machine import Machine
-from auditor.model.results import Result
+from auditor.model.results import Result, ResultKey
 from auditor.model.window import Window
 from auditor.recording import Recording
 from auditor.sources import assemble
 
 _EVERYTHING = Input.SURVEY | Input.CHECKUP | Input.LINKS | Input.SAMPLE
+_PAUSED = "The daemon is paused for maintenance.", "Wait, or run `dl-audit pause 0`."
 
 
 class Audit(Struct, frozen=True):
     case: Case
     report: Report
+    events: Mapping[ResultKey, Sequence[str]]  # The past events that findings rest on.
 
 
 class Auditor:
     """Keeps each check's results, and runs it again only when something that it reads has changed."""
 
-    def __init__(self, policy: Policy, baseline: Layout | None) -> None:
-        self.policy, self._baseline = policy, baseline
+    def __init__(self, policy: Policy, baseline: Layout | None, standing: Standing | None = None) -> None:
+        self.policy, self._baseline, self._standing = policy, baseline, standing
         self._checks = [check for check in CHECKS.values() if check.id not in policy.disabled]
+        self._disabled = [check for check in CHECKS.values() if check.id in policy.disabled]
+        self._left_out: list[str] = []
         self._before: Case | None = None
         self._today = datetime.date.today()
         self._judged: dict[str, list[Judged]] = {}
@@ -39,7 +49,10 @@ class Auditor:
         self._links: dict[str, LinkRow] = {}
 
     def audit(self, machine: Machine, window: Window, time: float | None) -> Audit:
-        case, today = Case(machine, window, self.policy.thresholds, self._baseline), datetime.date.today()
+        boot_id = machine.host.boot_id.maybe
+        cleared = self._standing.memory.cleared_in(boot_id) if self._standing else frozenset()
+        case = Case(machine, window, self.policy.thresholds, self._baseline, cleared)
+        today = datetime.date.today()
         # Waivers expire by the day.
         changed = _changes(self._before, case) if self._before and today == self._today else _EVERYTHING
         self._before, self._today = case, today
@@ -49,7 +62,11 @@ class Auditor:
         if changed != Input.SAMPLE:
             self._layout, self._links = layout.project(machine, window), describe.link_rows(case)
             self._fingerprint = layout.fingerprint(self._layout)
-        return Audit(case, self._report(case, time))
+            self._left_out = [check.id for check in self._disabled if check.run(case)]
+        events = {
+            j.result.key: j.verdict.events for js in self._judged.values() for j in js if j.verdict.events
+        }
+        return Audit(case, self._report(case, time), events)
 
     def _run(self, check: Check, case: Case) -> list[Judged]:
         return [
@@ -57,27 +74,37 @@ class Auditor:
             for result, verdict in check.run(case)
         ]
 
-    def _results(self, machine: Machine) -> list[Result]:
+    def _results(self, case: Case, time: float | None) -> list[Result]:
         """The gravest first, and then in the catalogue's order."""
-        judged = [each for of_check in self._judged.values() for each in of_check]
+        machine = case.machine
+        by_check: ByCheck = self._judged
+        if self._standing and not case.window.paused:
+            under_policy = partial(self.policy.applied_to, machine=machine, today=self._today)
+            by_check = self._standing.follow(by_check, case, time, under_policy)
+        judged = [each for of_check in by_check.values() for each in of_check]
         results = [each.result for each in judged]
-        if caused_by := causes.root_causes(judged, {gpu.subject for gpu in machine.gpus}):
+        if case.window.paused:  # Devices come and go during maintenance, so no failure can be trusted.
+            results = [r.as_unknown(*_PAUSED) if r.verdict == "fail" else r for r in results]
+        elif caused_by := causes.root_causes(judged, {gpu.subject for gpu in machine.gpus}):
             results = [replace(r, caused_by=caused_by.get(r.key)) if r.is_finding else r for r in results]
         return sorted(results, key=lambda result: -result.weight)
 
     def _report(self, case: Case, time: float | None) -> Report:
-        machine, results = case.machine, self._results(case.machine)
-        lost = {
-            each.result.subject for each in self._judged.get("gpu-lost", ()) if each.result.verdict == "fail"
-        }
+        machine, results = case.machine, self._results(case, time)
+        lost = {r.subject for r in results if r.verdict == "fail" and r.check == "gpu-lost"}
         gpus = describe.gpu_rows(case, self._links, lost)
+        why_unknown = _why_unknown(case, gpus, results)
         return Report(
             schema=SCHEMA,
-            status=status_of(results, audited=bool(gpus) and not case.window.paused),
+            status=status_of(results, audited=not why_unknown),
+            why_unknown=why_unknown,
+            coverage=coverage(results, self._left_out),
+            disabled=[check.id for check in self._disabled],
             gpus=gpus,
             results=results,
             host=machine.host.name.maybe,
             time=time,
+            boot_id=machine.host.boot_id.maybe,
             summary=describe.summary(machine),
             notes=describe.notes(machine),
             sources=describe.sources(case),
@@ -91,9 +118,19 @@ class Auditor:
         )
 
 
+def _why_unknown(case: Case, gpus: list[GpuRow], results: list[Result]) -> str | None:
+    if not gpus:
+        return "no GPU found"
+    if case.window.paused:
+        return "the daemon is paused"
+    if unread := sum(bool(row.unread) for row in gpus):
+        return f"no readings from {unread} of {wording.count(len(gpus), 'GPU')}"
+    return None if any(result.verdict == "pass" for result in results) else "no check could pass"
+
+
 def _changes(before: Case, now: Case) -> Input:
     """Nothing writes into a machine or a window, so what is the same object is unchanged."""
-    if now.machine is not before.machine:
+    if now.machine is not before.machine or now.cleared != before.cleared:
         return _EVERYTHING
     changed = Input.SAMPLE
     if now.window.checkup is not before.window.checkup:
@@ -103,5 +140,11 @@ def _changes(before: Case, now: Case) -> Input:
     return changed
 
 
-def audit(recording: Recording, policy: Policy | None = None, baseline: Layout | None = None) -> Audit:
-    return Auditor(policy or Policy(), baseline).audit(*assemble.replay(recording), recording.header.time)
+def audit(
+    recording: Recording,
+    policy: Policy | None = None,
+    baseline: Layout | None = None,
+    memory: Memory | None = None,
+) -> Audit:
+    auditor = Auditor(policy or Policy(), baseline, Standing(memory) if memory else None)
+    return auditor.audit(*assemble.replay(recording), recording.header.time)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from auditor.audit.coverage import Coverage
 from auditor.model.layout import Layout
 from auditor.model.results import Outcome, Result, Severity
 
@@ -40,6 +41,7 @@ class GpuRow(Struct, frozen=True):
     uuid: str | None = None
     slot: str | None = None
     lost: bool = False
+    unread: bool | None = None  # It should give a temperature or throttle flags, and gives neither.
     coherent: bool = False
     persistence_mode: bool | None = None
     link: LinkRow | None = None
@@ -84,10 +86,14 @@ class LoadRow(Struct, frozen=True):
 class Report(Struct, frozen=True, kw_only=True):
     schema: int
     status: Status
+    why_unknown: str | None = None  # Why the status could not be `ok`, even with no finding.
+    coverage: dict[str, Coverage] = {}
+    disabled: list[str] = []
     gpus: list[GpuRow]
     results: list[Result]
     host: str | None = None
     time: float | None = None
+    boot_id: str | None = None
     summary: str = ""
     notes: list[str] = []
     sources: dict[str, bool] = {}
@@ -106,10 +112,15 @@ class Report(Struct, frozen=True, kw_only=True):
     def count(self, verdict: Outcome) -> int:
         return sum(result.verdict == verdict for result in self.results)
 
-    def exit_code(self, fail_on: Severity) -> int:
+    def areas(self, covered: Coverage) -> list[str]:
+        return [area for area, coverage in self.coverage.items() if coverage == covered]
+
+    def exit_code(self, fail_on: Severity, *, strict: bool = False) -> int:
         if any(finding.severity.rank >= fail_on.rank for finding in self.findings):
             return 1
-        return 0 if self.gpus and self.status != "unknown" else 3
+        return (
+            3 if self.why_unknown or self.status == "unknown" or (strict and self.areas("unchecked")) else 0
+        )
 
 
 def status_of(results: list[Result], *, audited: bool) -> Status:

@@ -3,6 +3,7 @@
 from auditor.checks import (
     balance,
     bandwidth,
+    count,
     drift,
     driver,
     errors,
@@ -24,7 +25,7 @@ from auditor.checks.base import Check
 
 # Findings of one severity are shown in this order, and within a topic in the order of its file.
 _TOPICS = (
-    presence, driver, power, links, heat, fans, switches, bandwidth, errors,
+    presence, driver, power, count, links, heat, fans, switches, bandwidth, errors,
     xids, memory, fabric, network, peer, balance, placement, sizing, drift,
 )  # fmt: skip
 CHECKS = {each.id: each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Check)}

@@ -10,9 +10,18 @@ from auditor.facts import Missing
 from auditor.model.claims import Kind
 from auditor.model.machine import HIDDEN_BY_HYPERVISOR, Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area
 
 
-@check("root-port-balance", INFO, each=gpu_server, reads=Input.SURVEY, design=True)
+@check(
+    "root-port-balance",
+    INFO,
+    Area.PLACEMENT,
+    Action.REDESIGN,
+    each=gpu_server,
+    reads=Input.SURVEY,
+    design=True,
+)
 def root_port_balance(machine: Machine, case: Case) -> Verdict | None:
     """GPUs are spread unevenly over the root ports that serve GPUs.
 
@@ -42,7 +51,15 @@ def root_port_balance(machine: Machine, case: Case) -> Verdict | None:
     )
 
 
-@check("numa-gpu-balance", WARNING, each=gpu_server, reads=Input.SURVEY, design=True)
+@check(
+    "numa-gpu-balance",
+    WARNING,
+    Area.PLACEMENT,
+    Action.REDESIGN,
+    each=gpu_server,
+    reads=Input.SURVEY,
+    design=True,
+)
 def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
     """The sockets' GPU counts differ by more than one. Sockets count, not nodes: NPS4 and SNC leave nodes
     without GPUs.
@@ -75,7 +92,7 @@ def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
     ).on("machine", crowded)
 
 
-@check("numa-memory", WARNING, each=whole, reads=Input.SURVEY, design=True)
+@check("numa-memory", WARNING, Area.HOST, Action.SERVICE, each=whole, reads=Input.SURVEY, design=True)
 def memory_balance(machine: Machine, case: Case) -> Iterator[Verdict]:
     """The sockets' memory differs by over 10%, or a node with CPUs has none. That is critical if it is a
     GPU's node. Nodes without CPUs are ignored.
@@ -118,7 +135,7 @@ def memory_balance(machine: Machine, case: Case) -> Iterator[Verdict]:
             ).on(f"socket{socket}", [gpu for gpu in machine.gpus if machine.known_socket(gpu) == socket])
 
 
-@check("numa-affinity", WARNING, each=gpu_server, reads=Input.SURVEY)
+@check("numa-affinity", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.SURVEY)
 def affinity(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A GPU has no NUMA node, on bare metal with several sockets.
 

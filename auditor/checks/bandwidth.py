@@ -5,9 +5,10 @@ from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_bec
 from auditor.facts import Fact, Missing
 from auditor.model import pci, traffic
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area
 
 
-@check("gpu-bandwidth", WARNING, each=gpus, reads=Input.LINKS)
+@check("gpu-bandwidth", WARNING, Area.LINKS, Action.SERVICE, each=gpus, reads=Input.LINKS)
 def bandwidth(gpu: Part, case: Case) -> Verdict | None:
     """With `--load`: a pinned-memory copy to or from one GPU gets under 60% of what its path should carry.
     Copies by all GPUs together are shown and not judged, since host memory then limits them too.

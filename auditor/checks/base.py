@@ -16,7 +16,7 @@ from auditor.facts import Missing
 from auditor.model.layout import Layout
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
-from auditor.model.results import Evidence, Result, Severity
+from auditor.model.results import Action, Area, Evidence, Lasts, Result, Severity
 from auditor.model.vendor import Feature
 from auditor.model.window import Window
 
@@ -28,6 +28,7 @@ class Case(Struct, frozen=True):
     window: Window
     limits: Thresholds
     baseline: Layout | None = None
+    cleared: frozenset[str] = frozenset()  # The past events that an operator has dealt with.
 
 
 class Input(Flag):
@@ -62,11 +63,15 @@ Judgement = Verdict | Iterable[Verdict] | None  # None: the check does not apply
 class Check:
     id: str
     severity: Severity
+    area: Area
+    action: Action
+    lasts: Lasts
     each: Callable[[Machine], Iterable[Any]]
     judge: Callable[[Any, Case], Judgement]
     reads: Input
     explains: Sequence[Symptom]
     design: bool
+    cursory: bool
 
     @cached_property
     def manual(self) -> dict[str, str]:
@@ -93,6 +98,7 @@ class Check:
             yield unknown_without(missing.fact)
 
     def _result(self, verdict: Verdict, item: Subject, case: Case) -> Result:
+        fails = verdict.outcome == "fail"
         return Result(
             check=self.id,
             verdict=verdict.outcome,
@@ -104,6 +110,8 @@ class Check:
             remedy=verdict.remedy,
             evidence=[Evidence(f.source, f.name, _shown(f.maybe)) for f in verdict.evidence if f.known],
             brief=verdict.brief,
+            action=verdict.action or self.action if fails else None,
+            lasts=verdict.lasts or self.lasts if fails else None,
         )
 
 
@@ -116,18 +124,24 @@ def _shown(value: object) -> str:
 def check(
     check_id: str,
     severity: Severity,
+    area: Area,
+    action: Action,
     *,
     each: Callable[[Machine], Iterable[S]],
     reads: Input,
+    lasts: Lasts = Lasts.UNTIL_GONE,
     explains: Sequence[Symptom] = (),
     design: bool = False,
+    cursory: bool = False,
 ) -> Callable[[Callable[[S, Case], Judgement]], Check]:
-    """Make a check of a function.
+    """Make a check of a function. A verdict can overrule its `severity`, `action` and `lasts`.
 
     `design` marks checks of placement and balance, which a guest's owner cannot mend, and which are at most
-    info there.
+    info there. A `cursory` check passes on a bare list of devices, which is no look at its area.
     """
-    return lambda judge: Check(check_id, severity, each, judge, reads | Input.SURVEY, explains, design)
+    return lambda judge: Check(
+        check_id, severity, area, action, lasts, each, judge, reads | Input.SURVEY, explains, design, cursory
+    )
 
 
 def whole(machine: Machine) -> list[Machine]:

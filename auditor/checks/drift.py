@@ -9,18 +9,33 @@ from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, pas
 from auditor.model.drift import Change, Difference, differences
 from auditor.model.layout import project
 from auditor.model.machine import Machine
+from auditor.model.results import Action, Area
 
 _REWRITE = "If it is meant, write the baseline again with `dl-audit baseline --force`."
-_SEVERITIES = {Change.MISSING: CRITICAL, Change.WORSE: WARNING, Change.CHANGED: INFO, Change.REPLACED: INFO}
+_SEVERITIES = {
+    Change.MISSING: CRITICAL,
+    Change.WORSE: WARNING,
+    Change.OTHER_THAN_ORDERED: WARNING,
+    Change.CHANGED: INFO,
+    Change.REPLACED: INFO,
+}
 
 
-@check("baseline-drift", WARNING, each=whole, reads=Input.CHECKUP | Input.LINKS)
+@check(
+    "baseline-drift",
+    WARNING,
+    Area.HOST,
+    Action.SERVICE,
+    each=whole,
+    reads=Input.CHECKUP | Input.LINKS,
+    cursory=True,
+)
 def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """The machine differs from its baseline. A missing device is critical, something worse is a warning, and
-    a mere change is info. What could not be read is unknown.
+    """The machine differs from its baseline. A missing device is critical. Something worse, or another model
+    of GPU, is a warning, and so is any other model, count or link than a hand-written order names. A mere
+    change is info, and what could not be read is unknown.
 
-    Cost: the machine is not what was ordered or accepted. Nothing else catches a GPU that is missing since
-    boot.
+    Cost: the machine is not what was ordered or accepted.
     Remedy: restore the part or the BIOS setting, or write the baseline again.
     Benign when: the change was planned.
     """
@@ -49,6 +64,7 @@ def _judge(found: list[Difference]) -> Verdict:
         else f"Reseat or restore the part, and check the BIOS settings. {_REWRITE}",
         brief=worst.text(),
         severity=severity,
+        action=Action.WATCH if severity is INFO else None,
         aspect=_aspect(known),
     )
 

@@ -7,33 +7,42 @@ from auditor.checks.verdict import (
     WARNING,
     Verdict,
     failed,
+    or_unknown,
     passed,
     unknown_because,
+    unknown_without,
 )
-from auditor.facts import Fact, Missing, first, require
+from auditor.checks.xid_catalogue import RECOVERY_ACTIONS
+from auditor.facts import Fact, Missing, first, require, require_if_offered
+from auditor.model.blindness import unread_gpus
 from auditor.model.claims import Kind
-from auditor.model.driver import Driver, Fault
+from auditor.model.driver import Driver, Fault, Recovery
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area
 from auditor.model.vendor import Feature
 
 ON_THE_HOST = "Run on the host, outside any job or container."
 _REBOOT = "Drain the node, save `nvidia-bug-report.sh`, and reboot."
 _WEDGED = (Fault.HUNG, Fault.CRASHED)
+_OUT_OF_SIGHT = (Fault.UNREACHABLE, Fault.INTERNAL)
 
 
 def latest_fault(gpu: Part, case: Case) -> Fact[Fault]:
-    """The driver's latest trouble with a GPU, or else its word that there is none."""
+    """The driver's latest trouble with a GPU in the window, or else its word that there is none."""
     window = case.window
-    facts = [window.latest(gpu.subject).fault, window.health(gpu.subject).fault, gpu.card.fault]
-    return next((fact for fact in facts if fact.maybe not in (None, Fault.NONE)), first(*facts))
+    facts = [state.fault for state in reversed(window.states(gpu.subject))]
+    facts += [window.health(gpu.subject).fault, gpu.card.fault]
+    troubles = [fact for fact in facts if fact.maybe not in (None, Fault.NONE)]
+    # Losing sight of a GPU says less than what was seen of it before.
+    return min(troubles, key=lambda fact: fact.maybe in _OUT_OF_SIGHT) if troubles else first(*facts)
 
 
-@check("gpu-driver", CRITICAL, each=whole, reads=Input.SAMPLE | Input.CHECKUP)
+@check("gpu-driver", CRITICAL, Area.ERRORS, Action.REBOOT, each=whole, reads=Input.SAMPLE | Input.CHECKUP)
 def gpu_driver(machine: Machine, case: Case) -> list[Verdict]:
-    """An NVIDIA GPU is present, and the driver is mismatched, crashing or not answering. A missing driver, or
-    one that asks for a reset, is a warning. A driver that is bound, but that this process cannot reach, is
-    unknown.
+    """An NVIDIA GPU is present, and the driver is mismatched, crashing or not answering, or asks for a reboot
+    or a reset of the bus. A missing driver, or one that asks for less, is a warning. A driver that is bound,
+    but gives this process no readings, is unknown.
 
     Cost: new jobs cannot start, even while running ones carry on.
     Remedy: drain the node and reboot it, or install the driver.
@@ -56,17 +65,39 @@ def gpu_driver(machine: Machine, case: Case) -> list[Verdict]:
         message, brief = f"The NVIDIA driver is {wedged.value}{detail}.", f"the driver is {wedged.value}"
         return [failed(message, _REBOOT, driver.fault, brief=brief).on("machine", gpus)]
     if troubled:
-        return [_trouble_with(gpu, each).on_part(gpu) for gpu, each in troubled.items()]
+        others = _while_it_answers([gpu for gpu in gpus if gpu not in troubled], case)
+        failures = [_trouble_with(gpu, each).on_part(gpu) for gpu, each in troubled.items()]
+        return failures + [verdict for verdict in others if verdict.outcome != "pass"]
     if fault is not Fault.NONE and _is_unbound(gpus, fault):
         return [_not_running(gpus, driver).on("machine", gpus)]
     require(driver.fault)
     if case.window.paused:
         raise Missing(case.window.latest(gpus[0].subject).celsius)
+    if fault is Fault.INTERNAL:
+        why = f"dl-audit could not ask the driver, through an internal error ({driver.detail.maybe})."
+        return [unknown_because(why, "The GPUs are not at fault. Install dl-audit anew, or report this.")]
     if fault is not Fault.NONE:
         why = f"This process cannot reach NVIDIA's driver ({driver.detail.maybe})."
         return [unknown_because(why, f"Install the driver's libnvidia-ml. {ON_THE_HOST}")]
-    answers = f"Driver {driver.version.value} answers." if driver.version.known else "The driver answers."
-    return [*filter(None, (_reset_request(gpu, case) for gpu in gpus)), passed(answers)]
+    return _while_it_answers(gpus, case)
+
+
+def _while_it_answers(gpus: list[Part], case: Case) -> list[Verdict]:
+    unread, version = unread_gpus(case.machine, case.window), case.machine.driver.version
+    verdicts = [
+        verdict.on_part(gpu)
+        for gpu in gpus
+        if (verdict := _silence(gpu, case) if gpu in unread else or_unknown(_recovery_request, gpu, case))
+    ]
+    if any(verdict.outcome == "unknown" for verdict in verdicts):
+        return verdicts
+    return [*verdicts, passed(f"Driver {version.value} answers." if version.known else "The driver answers.")]
+
+
+def _silence(gpu: Part, case: Case) -> Verdict | None:
+    if latest_fault(gpu, case).maybe in (Fault.LOST, Fault.UNPOWERED):
+        return None  # Those are for gpu-lost and psu.
+    return unknown_without(case.window.latest(gpu.subject).celsius)
 
 
 def _wedged_as_a_whole(driver: Driver, troubled: dict[Part, Fault], gpus: list[Part]) -> Fault | None:
@@ -107,6 +138,7 @@ def _not_running(gpus: list[Part], driver: Driver) -> Verdict:
         driver.detail,
         brief="NVIDIA's driver is not running",
         severity=WARNING,
+        action=Action.CONFIGURE,
     )
 
 
@@ -116,7 +148,12 @@ def _reset(gpu: Part) -> str:
 
 def _trouble_with(gpu: Part, fault: Fault) -> Verdict:
     if fault is Fault.RESET_REQUIRED:
-        return failed(f"{gpu.where} needs a reset.", _reset(gpu), brief=f"{gpu.label} needs a reset")
+        return failed(
+            f"{gpu.where} needs a reset.",
+            _reset(gpu),
+            brief=f"{gpu.label} needs a reset",
+            action=Action.RESET_GPU,
+        )
     return failed(
         f"The NVIDIA driver is {fault.value} when it is asked about {gpu.where}.",
         _REBOOT,
@@ -124,15 +161,22 @@ def _trouble_with(gpu: Part, fault: Fault) -> Verdict:
     )
 
 
-def _reset_request(gpu: Part, case: Case) -> Verdict | None:
+def _recovery_request(gpu: Part, case: Case) -> Verdict | None:
     health = case.window.health(gpu.subject)
-    # A pending remap raises the same flag, and gpu-memory-errors tells of that.
-    if not health.asks_for_reset.maybe or health.remap.map(lambda remap: remap.pending).maybe:
+    if gpu.card.queried.maybe:
+        require_if_offered(health.recovery)
+    recovery = health.recovery.maybe or Recovery.NONE
+    # A pending remap asks for a reset too, and gpu-memory-errors tells of that.
+    is_for_remap = recovery is Recovery.RESET and health.remap.map(lambda remap: remap.pending).maybe
+    if recovery is Recovery.NONE or is_for_remap:
         return None
+    action = RECOVERY_ACTIONS[recovery]
+    remedies = {Action.REBOOT: _REBOOT, Action.RESET_GPU: _reset(gpu)}
     return failed(
-        f"The driver asks for {gpu.where} to be reset.",
-        _reset(gpu),
-        health.asks_for_reset,
-        brief=f"the driver asks to reset {gpu.label}",
-        severity=WARNING,
-    ).on_part(gpu)
+        f"The driver says that {gpu.where} needs {recovery.value}.",
+        remedies.get(action, "Stop the jobs that use several GPUs, and audit again."),
+        health.recovery,
+        brief=f"{gpu.label} needs {recovery.value}",
+        severity=CRITICAL if recovery in (Recovery.REBOOT, Recovery.BUS_RESET) else WARNING,
+        action=action,
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, data_links
@@ -14,10 +15,44 @@ from auditor.checks.verdict import (
     passed,
     unknown_because,
 )
-from auditor.facts import Fact, Missing, first
+from auditor.facts import Fact, Missing, first, require_if_offered
 from auditor.model import linkstate, pci, traffic
+from auditor.model.driver import GpuHealth
 from auditor.model.parts import Link
-from auditor.model.window import NO_COUNTERS, Checkup, LoggedErrors
+from auditor.model.results import Action, Area, Lasts
+from auditor.model.window import NO_COUNTERS, Counter, LoggedErrors
+
+RECOVERIES_PER_ERROR = 10  # A link also recovers each time that its GPU changes speed.
+OLD_REPLAY_MINUTES = 60  # Healthy GPUs show a hundred or two replays.
+
+
+class _Counters(NamedTuple):
+    """The kernel's, and then the GPU's."""
+
+    correctable: Counter
+    uncorrectable: Counter
+    own_uncorrectable: Counter
+    replays: Counter
+    recoveries: Counter
+    own_correctable: list[Counter]
+
+
+def _counters(link: Link, case: Case) -> _Counters:
+    def of_gpu(reading: Callable[[GpuHealth], Fact[int]]) -> Counter:
+        return lambda checkup: reading(checkup.health(link.gpu.subject)).maybe if link.gpu else None
+
+    def of_kind(kind: str) -> Counter:
+        return of_gpu(lambda health: health.link_errors.map(lambda counts: counts[kind]))
+
+    kinds = case.window.health(link.gpu.subject).link_errors.maybe if link.gpu else None
+    return _Counters(
+        traffic.error_counter(link, case.machine, "correctable"),
+        traffic.error_counter(link, case.machine, "uncorrectable"),
+        of_gpu(lambda health: health.link_uncorrectable_errors),
+        of_gpu(lambda health: health.replays),
+        of_gpu(lambda health: health.link_recoveries),
+        [of_kind(kind) for kind in kinds or ()],
+    )
 
 
 def _error_limit(link: Link, case: Case) -> int:
@@ -34,33 +69,63 @@ def _reseat(link: Link) -> str:
     return f"Reseat or replace the riser or cable{f' below port {link.port.address}' if link.port else ''}."
 
 
-@check("pcie-errors", WARNING, each=data_links, reads=Input.CHECKUP | Input.LINKS)
+@check(
+    "pcie-errors",
+    WARNING,
+    Area.ERRORS,
+    Action.SERVICE,
+    each=data_links,
+    reads=Input.CHECKUP | Input.LINKS,
+    lasts=Lasts.UNTIL_QUIET,
+)
 def pcie_errors(link: Link, case: Case) -> Verdict:
-    """On either end of a hop, or in its root port's totals, correctable errors or replays grow faster than
-    0.06 x GT/s x lanes a minute. A new uncorrectable error is critical. Rates are taken over at least 60 s,
-    and an old total is at most info.
+    """On either end of a hop, in its root port's totals or by the GPU's own count, correctable errors or
+    replays grow faster than 0.06 x GT/s x lanes a minute, or recoveries ten times as fast. A new
+    uncorrectable error is critical. Rates are taken over at least 60 s, and an old total is at most info.
+    Counters that nothing feeds, as where the firmware handles errors, are unknown.
 
     Cost: every error is a resend, and a storm often comes before a GPU falls off the bus.
     Remedy: reseat or replace the riser or cable; capping the link a generation lower is a stopgap.
-    Benign when: the errors came with a hot-plug or a GPU reset.
+    Benign when: the errors came with a hot-plug or a GPU reset. End the finding with `dl-audit clear`.
     """
-    checkup, limit = case.window.checkup, _error_limit(link, case)
-    correctable = traffic.error_counter(link, case.machine, "correctable")
-    uncorrectable = traffic.error_counter(link, case.machine, "uncorrectable")
-    if new := case.window.growth(uncorrectable):
-        errors = wording.count(new, "new uncorrectable error")
-        return failed(
-            f"{link.name} has had {errors}. It serves {link.served}.",
-            f"Drain the node. {_reseat(link)}",
-            _counted(link, "new uncorrectable errors", new),
-            brief=errors,
-            severity=CRITICAL,
-        )
-    log = checkup.log.maybe
+    counters, log = _counters(link, case), case.window.checkup.log.maybe
     logged = [log.errors[end] for end in link.ends if log and end in log.errors]
-    rates = _rates(link, correctable, logged, case)
-    for name, rate in rates.items():
-        if rate > limit:
+    return (
+        _new_uncorrectable(link, counters, case)
+        or _storm(link, counters, logged, case)
+        or _old_errors(link, counters, logged, case)
+        or _quiet(link, counters, case)
+    )
+
+
+def _new_uncorrectable(link: Link, counters: _Counters, case: Case) -> Verdict | None:
+    both = counters.uncorrectable, counters.own_uncorrectable
+    new = max(case.window.growth(counter) or 0 for counter in both)
+    event = f"{link.subject} uncorrectable error {max(case.window.last(counter) or 0 for counter in both)}"
+    if not new or event in case.cleared:
+        return None
+    errors = wording.count(new, "new uncorrectable error")
+    return failed(
+        f"{link.name} has had {errors}. It serves {link.served}.",
+        f"Drain the node. {_reseat(link)}",
+        _counted(link, "new uncorrectable errors", new),
+        brief=errors,
+        severity=CRITICAL,
+        lasts=Lasts.UNTIL_BOOT,
+        events=[event],
+    )
+
+
+def _storm(link: Link, counters: _Counters, logged: list[LoggedErrors], case: Case) -> Verdict | None:
+    usual, rate_of = _error_limit(link, case), case.window.rate
+    for name, rate, limit in (
+        ("correctable errors", rate_of(counters.correctable), usual),
+        *(("correctable errors", rate_of(counter), usual) for counter in counters.own_correctable),
+        ("replays", rate_of(counters.replays), usual),
+        ("recoveries", rate_of(counters.recoveries), RECOVERIES_PER_ERROR * usual),
+        ("logged errors", sum(errors.last_minute for errors in logged), usual),
+    ):
+        if rate and rate > limit:
             return failed(
                 f"{link.name} has at least {rate:.0f} {name} a minute; up to {limit} is normal. "
                 f"It serves {link.served}.",
@@ -68,32 +133,52 @@ def pcie_errors(link: Link, case: Case) -> Verdict:
                 _counted(link, f"{name} a minute", rate),
                 brief=f"{rate:.0f} {name} a minute",
             )
-    old_bad = uncorrectable(checkup) or sum(errors.uncorrectable for errors in logged)
-    old = correctable(checkup) or sum(errors.correctable for errors in logged)
-    if old_bad or logged or old > limit:
-        return failed(
-            f"{link.name} has had {old} correctable and {old_bad} uncorrectable errors since boot, "
-            "and is not seen to gain them fast.",
-            "Watch it under load, with `dl-audit now --load 60`.",
-            _counted(link, "correctable errors", old),
-            _counted(link, "uncorrectable errors", old_bad),
-            brief=f"{wording.count(old + old_bad, 'error')} since boot",
-            severity=INFO,
-        )
-    if not rates and correctable(checkup) is None:
-        raise Missing(first(checkup.errors.get(link.subject, traffic.UNCOUNTED).correctable, NO_COUNTERS))
-    if not rates and old:
+    return None
+
+
+def _old_errors(link: Link, counters: _Counters, logged: list[LoggedErrors], case: Case) -> Verdict | None:
+    checkup, limit = case.window.checkup, _error_limit(link, case)
+    bad = counters.uncorrectable(checkup) or counters.own_uncorrectable(checkup)
+    bad = bad or sum(errors.uncorrectable for errors in logged)
+    corrected = counters.correctable(checkup) or sum(errors.correctable for errors in logged)
+    replays = counters.replays(checkup) or 0
+    if bad or logged or corrected > limit:
+        totals = {"correctable error": corrected, "uncorrectable error": bad}
+    elif replays > OLD_REPLAY_MINUTES * limit:
+        totals = {"replay": replays}
+    else:
+        return None
+    told = wording.listed(wording.count(total, noun) for noun, total in totals.items())
+    return failed(
+        f"{link.name} has had {told} since boot, and is not seen to gain them fast.",
+        "Watch it under load, with `dl-audit now --load 60`.",
+        *(_counted(link, f"{noun}s", total) for noun, total in totals.items()),
+        brief=f"{wording.count(sum(totals.values()), 'error')} since boot",
+        severity=INFO,
+        action=Action.WATCH,
+    )
+
+
+def _quiet(link: Link, counters: _Counters, case: Case) -> Verdict:
+    """No error shows, which is a pass only if one would have."""
+    window, checkup = case.window, case.window.checkup
+    kernel = checkup.errors.get(link.subject, traffic.UNCOUNTED)
+    if link.gpu and link.gpu.card.queried.maybe:
+        health = window.health(link.gpu.subject)
+        require_if_offered(health.replays, health.link_errors, health.link_uncorrectable_errors)
+    if counters.own_uncorrectable(checkup) is None:
+        if None in (counters.correctable(checkup), counters.uncorrectable(checkup)):
+            raise Missing(
+                next((f for f in (kernel.correctable, kernel.uncorrectable) if not f.known), NO_COUNTERS)
+            )
+        if not traffic.kernel_counts_errors(link, case.machine):
+            return unknown_because(
+                "The kernel counts no errors on this link: the firmware or the hypervisor handles them.",
+                "Look for PCIe errors in the BMC's event log.",
+            )
+    rated = [counters.correctable, counters.replays, *counters.own_correctable]
+    if any(map(window.was_reset, (*rated, counters.uncorrectable, counters.own_uncorrectable))):
+        return unknown_because("An error counter has just been reset.", "Audit again.")
+    if len(window.checkups) < 2 and any(counter(checkup) for counter in rated):
         return unknown_because("An error rate takes two readings.", "Run with `--window 60`.")
     return passed("No errors to speak of.")
-
-
-def _rates(
-    link: Link, correctable: Callable[[Checkup], int | None], logged: list[LoggedErrors], case: Case
-) -> dict[str, float]:
-    """Those of the link's errors a minute that can be told."""
-    rates = {"correctable errors": case.window.rate(correctable)}
-    if gpu := link.gpu:
-        rates["replays"] = case.window.rate(lambda checkup: checkup.health(gpu.subject).replays.maybe)
-    if logged and rates["correctable errors"] is None:
-        rates["logged errors"] = sum(errors.last_minute for errors in logged)
-    return {name: rate for name, rate in rates.items() if rate is not None}

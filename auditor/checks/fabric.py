@@ -6,6 +6,7 @@ from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import (
     CRITICAL,
     INFO,
+    WARNING,
     Verdict,
     failed,
     passed,
@@ -13,11 +14,13 @@ from auditor.checks.verdict import (
 )
 from auditor.facts import Fact, require
 from auditor.model.claims import Kind
-from auditor.model.driver import FabricState, GpuHealth
+from auditor.model.driver import FabricHealth, FabricState, GpuHealth
 from auditor.model.layout import pair, project
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
+from auditor.model.window import Counter
 
 _RESEAT = "Drain the node and reset the GPUs. If the links stay down, reseat the bridge or the GPU module."
 
@@ -36,7 +39,15 @@ def _promised_links(gpu: Part, case: Case) -> int:
     return next((wanted.nvlinks or 0 for wanted, found in pairs if found.address == gpu.address), 0)
 
 
-@check("nvlink", CRITICAL, each=gpus_with(Feature.NVLINK), reads=Input.CHECKUP | Input.LINKS)
+@check(
+    "nvlink",
+    CRITICAL,
+    Area.FABRIC,
+    Action.RESET_GPU,
+    each=gpus_with(Feature.NVLINK),
+    reads=Input.CHECKUP | Input.LINKS,
+    lasts=Lasts.UNTIL_PASS,
+)
 def nvlink(gpu: Part, case: Case) -> Verdict | None:
     """A GPU has fewer active NVLinks than the others of its model or the baseline, or their errors grow: any
     link recovery, or over 100 replay and CRC errors a minute. Unbridged cards are normal.
@@ -71,7 +82,11 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
             # Links that lead to switches stay up when another GPU is lost.
             aspect=Aspect.NONE if _is_switched(gpu, case) else Aspect.MISSING_GPU,
         )
-    return _growing_errors(gpu, case) or passed(f"{wording.count(active.value, 'link')} active.")
+    return (
+        _growing_errors(gpu, case)
+        or _uncounted(gpu, case)
+        or passed(f"{wording.count(active.value, 'link')} active.")
+    )
 
 
 def _is_switched(gpu: Part, case: Case) -> bool:
@@ -86,13 +101,21 @@ def _should_be_linked(gpu: Part, linked_peers: int, case: Case) -> bool:
     return linked_peers % 2 == 1 and all(_active_links(other, case).known for other in same_model)
 
 
+def _counters(gpu: Part) -> tuple[Counter, Counter]:
+    """Of errors, and of recoveries."""
+    return (
+        lambda checkup: checkup.health(gpu.subject).nvlink_errors.maybe,
+        lambda checkup: checkup.health(gpu.subject).nvlink_recoveries.maybe,
+    )
+
+
 def _growing_errors(gpu: Part, case: Case) -> Verdict | None:
-    window, health = case.window, case.window.health(gpu.subject)
-    rate = window.rate(lambda checkup: checkup.health(gpu.subject).nvlink_errors.maybe)
-    if recoveries := window.growth(lambda checkup: checkup.health(gpu.subject).nvlink_recoveries.maybe):
-        grown = f"retrained {wording.count(recoveries, 'time')}"
-    elif rate is not None and rate > case.limits.nvlink_errors_per_minute:
-        grown = f"had at least {rate:.0f} errors a minute"
+    window, health, (errors, recoveries) = case.window, case.window.health(gpu.subject), _counters(gpu)
+    event = f"{gpu.subject} NVLink recovery {window.last(recoveries)}"
+    if (retrained := window.growth(recoveries)) and event not in case.cleared:
+        grown, lasts = f"retrained {wording.count(retrained, 'time')}", Lasts.UNTIL_BOOT
+    elif (rate := window.rate(errors)) and rate > case.limits.nvlink_errors_per_minute:
+        grown, lasts = f"had at least {rate:.0f} errors a minute", Lasts.UNTIL_QUIET
     else:
         return None
     return failed(
@@ -101,12 +124,34 @@ def _growing_errors(gpu: Part, case: Case) -> Verdict | None:
         health.nvlink_errors,
         health.nvlink_recoveries,
         brief=f"{gpu.label}'s NVLinks {grown}",
+        lasts=lasts,
+        events=[event],
     )
 
 
-@check("nvlink-fabric", CRITICAL, each=gpu_server, reads=Input.CHECKUP)
+def _uncounted(gpu: Part, case: Case) -> Verdict | None:
+    """A dump is taken for the state of its links. Of a live GPU, their errors must be in view too."""
+    if not gpu.card.queried.maybe:
+        return None
+    health = case.window.health(gpu.subject)
+    require(health.nvlink_errors, health.nvlink_recoveries)
+    if any(map(case.window.was_reset, _counters(gpu))):
+        return unknown_because("An error counter has just been reset.", "Audit again.")
+    return None
+
+
+@check(
+    "nvlink-fabric",
+    CRITICAL,
+    Area.FABRIC,
+    Action.CONFIGURE,
+    each=gpu_server,
+    reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS_OR_BOOT,
+)
 def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
-    """NVSwitches are present, and the fabric is not ready five minutes after boot.
+    """NVSwitches are present, and the fabric is not ready five minutes after boot, or says that it is
+    unhealthy. Degraded bandwidth is a warning.
 
     Cost: every CUDA job fails with error 802, while all the GPUs' readings look normal.
     Remedy: start nvidia-fabricmanager, in the same version as the driver.
@@ -123,6 +168,8 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
         )
     waiting = {gpu: health for gpu, health in members.items() if not _has_joined(health)}
     if not waiting:
+        if ailing := _ailing(members):
+            return ailing
         require(*(health.fabric_state for health in healths.values()))
         return passed(f"The fabric is ready on {wording.count(len(members), 'GPU')}.")
     if _has_just_booted(case):
@@ -144,6 +191,20 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
         brief=f"the fabric {state}",
         severity=INFO if any(gpu.passed_through for gpu in machine.gpus) else CRITICAL,
     ).on("machine", waiting)
+
+
+def _ailing(members: dict[Part, GpuHealth]) -> Verdict | None:
+    for state, severity in ((FabricHealth.UNHEALTHY, CRITICAL), (FabricHealth.DEGRADED, WARNING)):
+        if gpus := [gpu for gpu, health in members.items() if health.fabric_health.maybe is state]:
+            return failed(
+                f"The NVLink fabric is {state.value} for {wording.listed(gpu.label for gpu in gpus)}.",
+                f"Read /var/log/fabricmanager.log. {_RESEAT}",
+                members[gpus[0]].fabric_health,
+                brief=f"the fabric is {state.value}",
+                severity=severity,
+                action=Action.RESET_GPU,
+            ).on("machine", gpus)
+    return None
 
 
 def _has_joined(health: GpuHealth) -> bool:

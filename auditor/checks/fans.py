@@ -1,6 +1,7 @@
 """Fans and airflow, of the GPUs and of the chassis."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
 
 from auditor.checks.base import Case, Input, check, gpu_server, whole
@@ -20,6 +21,7 @@ from auditor.facts import Fact, Gap, Missing, attempt, first, require, unknown
 from auditor.model.driver import GpuState
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
 
 STILL_PERCENT, STILL_RPM, IDLE_PERCENT = 3, 100, 10
 HOTSPOT_LEAD_CELSIUS = 20  # How far a sound card's hot spot runs above its edge.
@@ -65,8 +67,11 @@ def _is_still(state: GpuState) -> bool:
 @check(
     "fan-stalled",
     CRITICAL,
+    Area.COOLING,
+    Action.SERVICE,
     each=_gpus_that_may_have_fans,
     reads=Input.SAMPLE,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
     explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "airflow", "fan-curve")],
 )
 def fan_stalled(gpu: Part, case: Case) -> Verdict:
@@ -85,10 +90,14 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
         >= case.limits.fan_stalled_celsius
     ]
     if not warm:
-        return passed(f"At {states[-1].celsius.value} °C, its fans may rest.")
-    state = warm[-1]
+        turns = attempt(_is_still, states[-1]) is False
+        return passed(f"At {states[-1].celsius.value} °C, its fans may rest.", mends=turns)
+    # One reading of zero can be a glitch, unless it is all that there is.
+    pairs = pairwise(warm) if len(warm) > 1 else [(warm[0], warm[0])]
+    stalled = [now for before, now in pairs if _is_still(now) and _is_still(before)]
+    state = (stalled or warm)[-1]
     rpm = first(state.measured_rpm, state.intended_rpm)
-    if _is_still(state) and (len(warm) == 1 or _is_still(warm[-2])):
+    if stalled:
         if not (gpu.card.fan_count.known or any(state.fan_percents.maybe or ()) or rpm.maybe):
             return unknown_because(
                 "A fan reads 0%, as passive cards do too.", "Audit the live machine, or look at the card."
@@ -106,14 +115,23 @@ def fan_stalled(gpu: Part, case: Case) -> Verdict:
             brief=f"a fan of {gpu.label} reads {reading} at {state.celsius.value} °C",
         )
     if state.measured_rpm.known:
-        return passed(f"Its fan turns at {state.measured_rpm.value} RPM.")
+        return passed(f"Its fan turns at {state.measured_rpm.value} RPM.", mends=not _is_still(state))
     return unknown_because(
-        "The driver gives a fan's commanded speed, not whether it turns.", "Look at the fans of a hot card."
+        "The driver gives a fan's commanded speed, not whether it turns.",
+        "Look at the fans of a hot card.",
+        mends=not _is_still(state),
     )
 
 
 @check(
-    "fan-curve", WARNING, each=_gpus_that_may_have_fans, reads=Input.SAMPLE | Input.CHECKUP, explains=_HEAT
+    "fan-curve",
+    WARNING,
+    Area.COOLING,
+    Action.CONFIGURE,
+    each=_gpus_that_may_have_fans,
+    reads=Input.SAMPLE | Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+    explains=_HEAT,
 )
 def fan_curve(gpu: Part, case: Case) -> Verdict | None:
     """A GPU is at 80 °C or throttling while its turning fan has 20 points or more to spare.
@@ -171,8 +189,11 @@ def _airflow_symptom(gpu: Part, case: Case, *, all_strained: bool) -> str:
 @check(
     "airflow",
     WARNING,
+    Area.COOLING,
+    Action.SERVICE,
     each=gpu_server,
     reads=Input.SAMPLE | Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
     explains=_HEAT,
 )
 def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
@@ -214,8 +235,11 @@ def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
 @check(
     "chassis-fan",
     CRITICAL,
+    Area.COOLING,
+    Action.SERVICE,
     each=whole,
     reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS,
     explains=[*_HEAT, *symptoms(Reach.SAME_PARTS, "airflow")],
 )
 def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:

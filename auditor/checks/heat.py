@@ -7,10 +7,11 @@ from typing import TypeVar
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
 from auditor.checks.symptoms import Reach, symptoms
 from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, or_unknown, passed, unknown_because
-from auditor.facts import Fact, Missing, reaches, require
+from auditor.facts import Fact, Missing, reaches, require, require_if_offered
 from auditor.model.driver import GpuState, Throttle
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
 
 T = TypeVar("T")
 MEMORY_LEAD_CELSIUS = 10  # How far a sound card's memory runs above its core.
@@ -43,8 +44,11 @@ def clock_lost(gpu: Part, state: GpuState) -> str:
 @check(
     "gpu-hot",
     WARNING,
+    Area.COOLING,
+    Action.SERVICE,
     each=driven_gpus,
     reads=Input.SAMPLE,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
     explains=symptoms(Reach.SAME_SUBJECT, "thermal-outlier"),
 )
 def hot(gpu: Part, case: Case) -> Verdict:
@@ -65,6 +69,7 @@ def hot(gpu: Part, case: Case) -> Verdict:
                 return _hot_part(gpu, state, place, heat, f"; its limit is {limit.value} °C", limit)
     no_margin = _has_no_margin(state, hot_celsius)
     if celsius < hot_celsius and not reaches(state.celsius, card.core_limit) and not no_margin:
+        require_if_offered(state.memory_celsius, state.margin)
         return passed(f"At {celsius} °C.")
     memory_leads = state.memory_celsius.known and state.memory_celsius.value > celsius + MEMORY_LEAD_CELSIUS
     if no_margin and celsius < hot_celsius and memory_leads:
@@ -112,8 +117,11 @@ def _own_limit(gpu: Part, state: GpuState) -> str:
 @check(
     "thermal-throttle",
     WARNING,
+    Area.COOLING,
+    Action.SERVICE,
     each=driven_gpus,
     reads=Input.SAMPLE,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
     explains=symptoms(Reach.SAME_SUBJECT, "gpu-hot", "thermal-outlier"),
 )
 def thermal_throttle(gpu: Part, case: Case) -> Verdict:
@@ -156,7 +164,15 @@ def thermal_throttle(gpu: Part, case: Case) -> Verdict:
     )
 
 
-@check("thermal-outlier", WARNING, each=gpu_server, reads=Input.SAMPLE)
+@check(
+    "thermal-outlier",
+    WARNING,
+    Area.COOLING,
+    Action.SERVICE,
+    each=gpu_server,
+    reads=Input.SAMPLE,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+)
 def thermal_outlier(machine: Machine, case: Case) -> Iterator[Verdict]:
     """A busy GPU runs 15 °C above the median of the other busy GPUs of its model.
 

@@ -10,8 +10,9 @@ from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, pas
 from auditor.facts import Fact, Missing, attempt, require
 from auditor.model import linkstate, pci
 from auditor.model.claims import Kind
-from auditor.model.machine import Machine
+from auditor.model.machine import HIDDEN_BY_HYPERVISOR, Machine
 from auditor.model.parts import Link, Part
+from auditor.model.results import Action, Area, Lasts
 
 _SLOWED_BELOW = symptoms(Reach.SAME_PARTS, "nic-port", "baseline-drift", aspect=Aspect.PCIE_PATH)
 
@@ -39,8 +40,11 @@ def _drives_only(link: Link) -> bool:
 @check(
     "pcie-width",
     CRITICAL,
+    Area.LINKS,
+    Action.SERVICE,
     each=data_links,
     reads=Input.LINKS,
+    lasts=Lasts.UNTIL_PASS_OR_BOOT,
     explains=[*symptoms(Reach.SAME_SUBJECT, "pcie-speed", "pcie-errors"), *_SLOWED_BELOW],
 )
 def link_width(link: Link, case: Case) -> Verdict:
@@ -70,6 +74,9 @@ def link_width(link: Link, case: Case) -> Verdict:
     idle = link.gpu is not None and (
         now.awake is False or (now.awake is None and now.generation.maybe != top_generation)
     )
+    loaded = case.window.loaded_links.get(link.subject)
+    if loaded and loaded.width < possible:
+        idle = False  # It was as narrow when awake, so idling is not the cause.
     severity = WARNING if one_end or idle or _drives_only(link) else CRITICAL
     support, remedy = f"both ends support x{possible}", _reseat(link)
     if link.in_guest:
@@ -94,10 +101,20 @@ def link_width(link: Link, case: Case) -> Verdict:
         link.port_width,
         brief=f"{link.short_name} runs at x{width} of x{possible}",
         severity=severity,
+        action=Action.WATCH if link.in_guest else None,
     )
 
 
-@check("pcie-speed", CRITICAL, each=data_links, reads=Input.LINKS, explains=_SLOWED_BELOW)
+@check(
+    "pcie-speed",
+    CRITICAL,
+    Area.LINKS,
+    Action.SERVICE,
+    each=data_links,
+    reads=Input.LINKS,
+    lasts=Lasts.UNTIL_PASS_OR_BOOT,
+    explains=_SLOWED_BELOW,
+)
 def link_speed(link: Link, case: Case) -> Verdict:
     """A link on the path to a GPU, data NIC or drive runs below the generation that both its ends support. A
     GPU's own link is judged only while the GPU is awake, or by its last reading when it was. It is a warning
@@ -164,6 +181,8 @@ def _demand(part: Part) -> _Capacity:
 @check(
     "pcie-slot-limit",
     WARNING,
+    Area.LINKS,
+    Action.REDESIGN,
     each=whole,
     reads=Input.LINKS,
     explains=symptoms(Reach.SAME_PARTS, "nic-port", aspect=Aspect.PCIE_PATH),
@@ -232,4 +251,6 @@ def _limiting_link(part: Part, case: Case) -> Link | None:
         now = case.window.links[link.subject]
         require(linkstate.expected_generation(link, now), linkstate.expected_width(link, now))
     case.machine.tree.require_ancestry(part.function)
+    if case.machine.is_guest:
+        raise Missing(HIDDEN_BY_HYPERVISOR)
     return None

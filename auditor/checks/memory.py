@@ -1,5 +1,7 @@
 """The GPUs' memory: ECC errors, remapped rows and retired pages."""
 
+from collections.abc import Iterator
+
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpus_with
 from auditor.checks.symptoms import Aspect, Reach, symptoms
@@ -10,81 +12,122 @@ from auditor.checks.verdict import (
     Verdict,
     failed,
     passed,
+    unknown_because,
 )
-from auditor.facts import Gap, require
+from auditor.facts import Gap, Missing, require, require_if_offered
+from auditor.model.driver import Fault, GpuHealth
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
 
 
 @check(
     "gpu-memory-errors",
     CRITICAL,
+    Area.ERRORS,
+    Action.RESET_GPU,
     each=gpus_with(Feature.MEMORY_ERRORS),
     reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS,
     explains=symptoms(Reach.SAME_SUBJECT, "gpu-xid", aspect=Aspect.GPU_MEMORY),
 )
-def memory_errors(gpu: Part, case: Case) -> Verdict | None:
-    """A GPU has had uncorrectable ECC errors in this boot, a row remap has failed, or its SRAM is past its
-    limit of errors. A pending remap or page retirement, or a storm of corrected errors, is a warning. A remap
-    that is pending only for corrected errors is info: no data was lost.
+def memory_errors(gpu: Part, case: Case) -> Iterator[Verdict]:
+    """A GPU has had uncorrectable ECC errors in this boot, its memory is past repair, a row remap has failed,
+    or its SRAM is past its limit of errors. A pending repair, remap or page retirement, or a storm of
+    corrected errors, is a warning. A remap that is pending only for corrected errors is info: no data was
+    lost. Without persistence mode the driver forgets its counts, so zero is unknown.
 
     Cost: jobs crash, or train on corrupted numbers.
     Remedy: drain the GPU and reset it; have it replaced if a remap failed or the errors return.
     Benign when: one error was contained, and the row is remapped after a reset.
     """
     health = case.window.health(gpu.subject)
-    remap, errors = health.remap.maybe, health.uncorrected_errors
-    reset = f"Drain the GPU, run `dl-audit pause 300`, and reset it with `{gpu.reset_command}`."
-    if remap and remap.failed:
-        return failed(
-            f"{gpu.where} could not remap a bad memory row.",
-            "Drain the GPU and have it replaced.",
-            health.remap,
-            brief=f"{gpu.label} failed to remap a row",
+    if health.sram_worn_out.gap is Gap.DENIED and health.fault.maybe is Fault.NONE:
+        yield unknown_because("Only root may read the wear of the GPUs' SRAM.", "Run as root.").on("machine")
+    if fault := _worn_out(gpu, health) or _errors(gpu, health, case) or _pending(gpu, health):
+        yield fault
+        return
+    errors = health.uncorrected_errors
+    require_if_offered(
+        health.corrected_errors, health.retirement_pending, health.unrepairable, health.repair_pending
+    )
+    if health.sram_worn_out.gap is Gap.FAILED:
+        raise Missing(health.sram_worn_out)
+    if health.remap.gap is not Gap.UNSUPPORTED and not health.retirement_pending.known and errors.known:
+        require(health.remap)
+    if errors.gap is Gap.UNSUPPORTED:
+        return  # It has no ECC, or has it turned off.
+    require(errors)
+    if gpu.card.persistent.maybe is False:
+        yield unknown_because(
+            "Without persistence mode, the driver forgets ECC errors whenever its last client leaves.",
+            "Start nvidia-persistenced.",
         )
-    if health.sram_worn_out.maybe:
+    else:
+        yield passed("0 uncorrectable errors, and no remap pending.")
+
+
+def _reset(gpu: Part) -> str:
+    return f"Drain the GPU, run `dl-audit pause 300`, and reset it with `{gpu.reset_command}`."
+
+
+def _worn_out(gpu: Part, health: GpuHealth) -> Verdict | None:
+    for flag, what in (
+        (health.remap.map(lambda remap: remap.failed), "could not remap a bad memory row"),
+        (health.unrepairable, "has memory that cannot be repaired"),
+        (health.sram_worn_out, "has passed its limit of SRAM errors"),
+    ):
+        if flag.maybe:
+            return failed(
+                f"{gpu.where} {what}.",
+                "Drain the GPU and have it replaced.",
+                flag,
+                brief=f"{gpu.label} {what}",
+                action=Action.SERVICE,
+            )
+    return None
+
+
+def _errors(gpu: Part, health: GpuHealth, case: Case) -> Verdict | None:
+    if count := health.uncorrected_errors.maybe:
         return failed(
-            f"{gpu.where} has passed its limit of SRAM errors.",
-            "Drain the GPU and have it replaced.",
-            health.sram_worn_out,
-            brief=f"{gpu.label} is past its SRAM limit",
-        )
-    if errors.maybe:
-        message = (
-            f"{gpu.where} has had {wording.count(errors.value, 'uncorrectable ECC error')} in this boot."
-        )
-        return failed(
-            message,
-            f"{reset} Have it replaced if they return.",
-            errors,
-            brief=f"{gpu.label} has {wording.count(errors.value, 'ECC error')}",
+            f"{gpu.where} has had {wording.count(count, 'uncorrectable ECC error')} in this boot.",
+            f"{_reset(gpu)} Have it replaced if they return.",
+            health.uncorrected_errors,
+            brief=f"{gpu.label} has {wording.count(count, 'ECC error')}",
         )
     rate = case.window.rate(lambda checkup: checkup.health(gpu.subject).corrected_errors.maybe)
     if rate and rate > case.limits.corrected_errors_per_minute:
-        message = f"{gpu.where} corrects at least {rate:.0f} memory errors a minute."
         return failed(
-            message,
+            f"{gpu.where} corrects at least {rate:.0f} memory errors a minute.",
             "Plan to have it replaced: its memory is degrading.",
             health.corrected_errors,
             brief=f"{gpu.label} has an ECC error storm",
             severity=WARNING,
+            action=Action.SERVICE,
+            lasts=Lasts.UNTIL_QUIET,
         )
-    if (remap and remap.pending) or health.retirement_pending.maybe:
-        precaution = remap is not None and remap.correctable > 0 and not remap.uncorrectable
-        message = (
-            f"{gpu.where} has {'weak' if precaution else 'bad'} memory that stays in use until the GPU is "
-            "reset."
-        )
+    return None
+
+
+def _pending(gpu: Part, health: GpuHealth) -> Verdict | None:
+    if health.repair_pending.maybe:
         return failed(
-            message,
-            reset,
-            health.remap,
-            health.retirement_pending,
-            brief=f"{gpu.label} needs a reset to remap",
-            severity=INFO if precaution else WARNING,
+            f"{gpu.where} has a bad memory channel or processing cluster, which its next reset will replace.",
+            _reset(gpu),
+            health.repair_pending,
+            brief=f"{gpu.label} needs a reset to repair itself",
+            severity=WARNING,
         )
-    if health.remap.gap is not Gap.UNSUPPORTED and not health.retirement_pending.known and errors.known:
-        require(health.remap)
-    if errors.gap is Gap.UNSUPPORTED:
-        return None  # It has no ECC, or has it turned off.
-    return passed(f"{errors.value} uncorrectable errors, and no remap pending.")
+    remap = health.remap.maybe
+    if not ((remap and remap.pending) or health.retirement_pending.maybe):
+        return None
+    precaution = remap is not None and remap.correctable > 0 and not remap.uncorrectable
+    return failed(
+        f"{gpu.where} has {'weak' if precaution else 'bad'} memory that stays in use until the GPU is reset.",
+        _reset(gpu),
+        health.remap,
+        health.retirement_pending,
+        brief=f"{gpu.label} needs a reset to remap",
+        severity=INFO if precaution else WARNING,
+    )

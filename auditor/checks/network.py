@@ -12,6 +12,7 @@ from auditor.model import linkstate, pci, traffic
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Port
+from auditor.model.results import Action, Area, Lasts
 
 _RESEAT = "Reseat the cable and the transceiver, and check the switch's port."
 QDR_GIGABITS = 40  # InfiniBand up to here quotes its rate before 8b/10b coding.
@@ -21,7 +22,15 @@ def _data_nics(machine: Machine) -> list[Part]:
     return machine.nics
 
 
-@check("nic-port", WARNING, each=_data_nics, reads=Input.CHECKUP | Input.LINKS)
+@check(
+    "nic-port",
+    WARNING,
+    Area.FABRIC,
+    Action.SERVICE,
+    each=_data_nics,
+    reads=Input.CHECKUP | Input.LINKS,
+    lasts=Lasts.UNTIL_PASS,
+)
 def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     """A data NIC's port is down or slower while the others of its model are up, or is faster than its PCIe
     path. Where half of the ports or more are down, they look uncabled, and it is info.

@@ -12,6 +12,7 @@ from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Role
 from auditor.model.quirks import Trait, has
+from auditor.model.results import Action, Area
 
 _REDIRECT_BITS = 0x4 | 0x8
 
@@ -44,7 +45,9 @@ def _peer_ports(machine: Machine) -> dict[str, list[Part]]:
     return ports
 
 
-@check("pcie-acs", WARNING, each=gpu_server, reads=Input.SURVEY, design=True)
+@check(
+    "pcie-acs", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.SURVEY, design=True
+)
 def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     """ACS redirects peer traffic at a switch port between GPUs, or between a GPU and its NIC. It is info in a
     guest, with vfio, or with `pci=config_acs`. Reading it takes root.
@@ -80,7 +83,7 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
         machine.tree.require_ancestry(*(gpu.function for gpu in machine.gpus))
 
 
-@check("iommu-mode", WARNING, each=gpu_server, reads=Input.CHECKUP)
+@check("iommu-mode", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.CHECKUP)
 def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
     """Several GPUs on bare metal sit in translating IOMMU domains.
 
@@ -134,8 +137,11 @@ def _bar_sizes(gpu: Part, peers: list[Part]) -> tuple[Fact[int], list[int]]:
 @check(
     "gpu-bar",
     WARNING,
+    Area.HOST,
+    Action.CONFIGURE,
     each=gpus,
     reads=Input.CHECKUP,
+    cursory=True,
     explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost", when=Aspect.UNASSIGNED_BAR),
 )
 def gpu_bar(gpu: Part, case: Case) -> Verdict | None:

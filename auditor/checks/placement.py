@@ -11,6 +11,7 @@ from auditor.facts import Fact, Missing, attempt
 from auditor.model.claims import Kind
 from auditor.model.machine import HIDDEN_BY_HYPERVISOR, UNDER_SWITCH, Machine, Near
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area
 from auditor.model.vendor import Feature
 
 
@@ -26,7 +27,7 @@ def _has_nic_on_switch(machine: Machine, gpu: Part) -> bool:
     return any(near.path in UNDER_SWITCH for near in (attempt(machine.neighbours, gpu, Kind.NIC) or [])[:1])
 
 
-@check("nic-placement", WARNING, each=gpus, reads=Input.SURVEY, design=True)
+@check("nic-placement", WARNING, Area.PLACEMENT, Action.REDESIGN, each=gpus, reads=Input.SURVEY, design=True)
 def nic_placement(gpu: Part, case: Case) -> Verdict | None:
     """A GPU's nearest data NIC is on another socket, or off its switch while most other GPUs have one on
     theirs. Merely off its switch is info. Without switches, the same socket passes.
@@ -68,7 +69,16 @@ def nic_placement(gpu: Part, case: Case) -> Verdict | None:
     )
 
 
-@check("nic-ratio", INFO, each=gpu_server, reads=Input.SURVEY, design=True)
+@check(
+    "nic-ratio",
+    INFO,
+    Area.PLACEMENT,
+    Action.REDESIGN,
+    each=gpu_server,
+    reads=Input.SURVEY,
+    cursory=True,
+    design=True,
+)
 def nic_ratio(machine: Machine, case: Case) -> Verdict | None:
     """There is less than one data NIC for two GPUs, on a machine with four GPUs or more.
 
@@ -95,7 +105,7 @@ def _no_drives(machine: Machine) -> str:
     return "only spinning disks" if machine.host.spinning_only.maybe else "no NVMe drive"
 
 
-@check("nvme-placement", INFO, each=gpus, reads=Input.SURVEY, design=True)
+@check("nvme-placement", INFO, Area.PLACEMENT, Action.REDESIGN, each=gpus, reads=Input.SURVEY, design=True)
 def nvme_placement(gpu: Part, case: Case) -> Verdict | None:
     """A GPU has no NVMe drive under its switch or, without switches, on its socket.
 
@@ -126,6 +136,8 @@ def nvme_placement(gpu: Part, case: Case) -> Verdict | None:
 @check(
     "nvme-per-socket",
     INFO,
+    Area.PLACEMENT,
+    Action.REDESIGN,
     each=gpu_server,
     reads=Input.SURVEY,
     explains=symptoms(Reach.SAME_PARTS, "nvme-placement"),
@@ -164,7 +176,7 @@ def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
             ).on(f"socket{socket}", local)
 
 
-@check("topo-mismatch", INFO, each=gpu_server, reads=Input.SURVEY)
+@check("topo-mismatch", INFO, Area.PLACEMENT, Action.WATCH, each=gpu_server, reads=Input.SURVEY)
 def topo_mismatch(machine: Machine, case: Case) -> Verdict | None:
     """`nvidia-smi topo -m` and the PCI tree disagree about the path between two devices.
 

@@ -20,12 +20,21 @@ from auditor.model.driver import Fault, Throttle
 from auditor.model.host import Sensor
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
 
 MAX_CPU_WATTS = 500  # No server CPU is rated higher, so capacity beyond this needs no exact figure.
 
 
-@check("power-brake", CRITICAL, each=gpus_with(Feature.POWER_BRAKE), reads=Input.SAMPLE)
+@check(
+    "power-brake",
+    CRITICAL,
+    Area.POWER,
+    Action.SERVICE,
+    each=gpus_with(Feature.POWER_BRAKE),
+    reads=Input.SAMPLE,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+)
 def power_brake(gpu: Part, case: Case) -> Verdict:
     """The hardware power brake is on. It is info if it was on in only a minority of the samples.
 
@@ -50,7 +59,14 @@ def power_brake(gpu: Part, case: Case) -> Verdict:
     )
 
 
-@check("power-limit", WARNING, each=gpus_with(Feature.POWER_LIMIT), reads=Input.CHECKUP)
+@check(
+    "power-limit",
+    WARNING,
+    Area.POWER,
+    Action.CONFIGURE,
+    each=gpus_with(Feature.POWER_LIMIT),
+    reads=Input.CHECKUP,
+)
 def power_limit(gpu: Part, case: Case) -> Verdict:
     """The enforced power limit is under 90% of the default, or differs among GPUs of one model.
 
@@ -85,6 +101,8 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
 @check(
     "psu",
     CRITICAL,
+    Area.POWER,
+    Action.SERVICE,
     each=whole,
     reads=Input.SAMPLE | Input.CHECKUP,
     explains=[
@@ -118,7 +136,9 @@ def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     yield from _judge_sensors(reported)
     for supply in () if reported else machine.host.supplies.maybe or ():
         if supply.problem:
-            yield _failed_supply(supply.name, supply.problem)
+            yield _failed_supply(
+                supply.name, supply.problem, Lasts.UNTIL_PASS_OR_BOOT
+            )  # DMI is written at boot.
     if machine.gpus and not machine.is_guest:
         verdict = _capacity(machine, case)
         if verdict.outcome == "pass" and not reported:
@@ -133,16 +153,20 @@ def _judge_sensors(sensors: list[Sensor]) -> Iterator[Verdict]:
             yield passed(f"{sensor.reading}.").on(f"psu:{sensor.name}")
         elif not (sensor.of_redundancy and several_fail):  # It would only repeat a supply's own failure.
             yield _failed_supply(
-                sensor.name, sensor.problem, Fact(sensor.reading, sensor.source, sensor.name)
+                sensor.name,
+                sensor.problem,
+                Lasts.UNTIL_PASS,
+                Fact(sensor.reading, sensor.source, sensor.name),
             )
 
 
-def _failed_supply(name: str, problem: str, *evidence: Fact[str]) -> Verdict:
+def _failed_supply(name: str, problem: str, lasts: Lasts, *evidence: Fact[str]) -> Verdict:
     return failed(
         f"Power supply {name} {problem}.",
         "Check its cord and feed, then replace it.",
         *evidence,
         brief=f"the supply {problem}",
+        lasts=lasts,
         aspect=Aspect.SUPPLY,
     ).on(f"psu:{name}")
 
@@ -170,6 +194,7 @@ def _capacity(machine: Machine, case: Case) -> Verdict:
             cpus,
             brief=f"the supplies give {capacity} of {needed:.0f} W",
             severity=WARNING,
+            action=Action.REDESIGN,
             aspect=Aspect.SUPPLY,
         ).on("machine", machine.gpus)
     if not cpus.known and capacity < needed + MAX_CPU_WATTS * len(machine.host.sockets.value):

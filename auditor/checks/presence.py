@@ -12,6 +12,7 @@ from auditor.model.claims import Kind
 from auditor.model.driver import Fault
 from auditor.model.machine import Identity, Machine
 from auditor.model.parts import Part, place
+from auditor.model.results import Action, Area, Lasts
 from auditor.model.roster import roster
 from auditor.model.vendor import Feature
 
@@ -21,12 +22,16 @@ _POWER_CYCLE = "Drain the node and power-cycle it. If it happens again, reseat t
 @check(
     "gpu-lost",
     CRITICAL,
+    Area.ERRORS,
+    Action.REBOOT,
     each=whole,
     reads=Input.SAMPLE | Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS,
     explains=[
         *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-driver", "pcie-width", "pcie-speed"),
         *symptoms(Reach.SAME_SUBJECT, "baseline-drift"),
         *symptoms(Reach.THE_MACHINE, "baseline-drift", aspect=Aspect.MISSING_GPU),
+        *symptoms(Reach.THE_MACHINE, "gpu-count"),
         *symptoms(Reach.SAME_GPUS, "pcie-errors"),
         *symptoms(Reach.ANYWHERE, "nvlink", aspect=Aspect.MISSING_GPU),
     ],
@@ -37,7 +42,7 @@ def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:
 
     Cost: jobs on it die, and the GPUs after it are renumbered.
     Remedy: drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
-    Benign when: the GPU was removed on purpose.
+    Benign when: the GPU was removed on purpose. Say so with `dl-audit forget`.
     """
     for gpu in machine.driven_gpus:
         if verdict := or_unknown(_presence, gpu, case):
@@ -48,11 +53,17 @@ def gpu_lost(machine: Machine, case: Case) -> Iterator[Verdict]:
     for index, fault in (machine.driver.unidentified.maybe or {}).items():
         if fault is Fault.LOST and not named:
             message = f"The driver counts GPU {index} and cannot reach it."
-            yield failed(message, _POWER_CYCLE, brief="the driver cannot reach it").on(f"GPU{index}")
+            yield failed(
+                message, _POWER_CYCLE, brief="the driver cannot reach it", lasts=Lasts.UNTIL_GONE
+            ).on(f"GPU{index}")
     if machine.driver.fault.maybe is Fault.LOST:
         message = "NVML will not start, because a GPU is lost."
         yield failed(
-            message, _POWER_CYCLE, machine.driver.detail, brief="a GPU is lost, and NVML will not start"
+            message,
+            _POWER_CYCLE,
+            machine.driver.detail,
+            brief="a GPU is lost, and NVML will not start",
+            lasts=Lasts.UNTIL_GONE,
         )
 
 
@@ -65,7 +76,7 @@ def _vanished(gpu: Identity) -> Verdict:
     name = "GPU" if gpu.index is None else f"GPU {gpu.index}"
     return failed(
         f"{name} ({place(gpu.slot, gpu.address)}) was here and is gone.{_identity(gpu.uuid, gpu.serial)}",
-        f"{_POWER_CYCLE} If it was removed on purpose, stop the daemon and delete its state.json.",
+        f"{_POWER_CYCLE} If it was removed on purpose, run `dl-audit forget {gpu.address}`.",
         brief=f"{name} was here and is gone",
     ).on_absent(gpu.address)
 
@@ -86,8 +97,8 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
     if window.paused:
         return unknown_because("The daemon is paused for maintenance.", "Wait, or run `dl-audit pause 0`.")
     fault, responds = latest_fault(gpu, case), gpu.function.responds
-    on_link = window.samples[-1].links.get(gpu.subject)
-    if (responds.maybe is False and not gpu.function.asleep.maybe) or (on_link and on_link.all_ones):
+    all_ones = any(each.links[gpu.subject].all_ones for each in window.current if gpu.subject in each.links)
+    if (responds.maybe is False and not gpu.function.asleep.maybe) or all_ones:
         return _lost(gpu, case, "has fallen off the bus", ": it reads as all ones", responds)
     if fault.maybe is Fault.LOST:
         return _lost(gpu, case, "is lost to the driver", "", fault)

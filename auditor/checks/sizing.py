@@ -10,9 +10,10 @@ from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unkno
 from auditor.model.host import Dimm
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.results import Action, Area
 
 
-@check("gpu-mixed", INFO, each=gpu_server, reads=Input.SURVEY)
+@check("gpu-mixed", INFO, Area.HOST, Action.CONFIGURE, each=gpu_server, reads=Input.SURVEY, cursory=True)
 def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
     """The GPUs differ in model or memory.
 
@@ -50,7 +51,7 @@ def _are_one_model(gpus: list[Part]) -> bool:
     return len({gpu.model.value for gpu in gpus}) == 1
 
 
-@check("host-memory", WARNING, each=gpu_server, reads=Input.SURVEY)
+@check("host-memory", WARNING, Area.HOST, Action.REDESIGN, each=gpu_server, reads=Input.SURVEY)
 def host_memory(machine: Machine, case: Case) -> Verdict:
     """RAM is under 90% of the GPUs' total memory. Under twice the total is info. A checkpoint or a model
     passes through RAM on its way to the GPUs, so it takes once their memory, less what the kernel reserves.
@@ -78,6 +79,8 @@ def host_memory(machine: Machine, case: Case) -> Verdict:
 @check(
     "memory-channels",
     WARNING,
+    Area.HOST,
+    Action.SERVICE,
     each=whole,
     reads=Input.SURVEY,
     explains=symptoms(Reach.SAME_SUBJECT, "numa-memory"),
@@ -146,7 +149,7 @@ def _judge_channels(socket: int, dimms: list[Dimm]) -> Verdict:
     )
 
 
-@check("cpu-capacity", WARNING, each=gpu_server, reads=Input.SURVEY)
+@check("cpu-capacity", WARNING, Area.HOST, Action.REDESIGN, each=gpu_server, reads=Input.SURVEY)
 def cpu_capacity(machine: Machine, case: Case) -> Verdict:
     """There are fewer than two threads for each GPU: one launches its kernels, and one drives NCCL or loads
     data. Under six cores for each GPU is info, since decoding and augmenting data takes several more. So is a

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpus, whole
 from auditor.checks.verdict import INFO, WARNING, Verdict, failed, or_unknown, passed, unknown_without
-from auditor.facts import first
+from auditor.facts import Missing, first
 from auditor.model import linkstate
 from auditor.model.claims import Kind
-from auditor.model.machine import Machine
+from auditor.model.machine import HIDDEN_BY_HYPERVISOR, Machine
 from auditor.model.parts import INVENTED, Link, Part
+from auditor.model.results import Action, Area
 
 
 def _shared_uplinks(machine: Machine) -> list[Link]:
@@ -20,7 +21,9 @@ def _shared_uplinks(machine: Machine) -> list[Link]:
     ]
 
 
-@check("pcie-oversubscription", INFO, each=whole, reads=Input.LINKS, design=True)
+@check(
+    "pcie-oversubscription", INFO, Area.PLACEMENT, Action.REDESIGN, each=whole, reads=Input.LINKS, design=True
+)
 def oversubscription(machine: Machine, case: Case) -> Iterator[Verdict]:
     """More than two GPUs' worth of lanes share one uplink.
 
@@ -59,7 +62,9 @@ def _judge_uplink(link: Link, case: Case) -> Verdict:
     )
 
 
-@check("pcie-switch-depth", WARNING, each=gpus, reads=Input.SURVEY, design=True)
+@check(
+    "pcie-switch-depth", WARNING, Area.PLACEMENT, Action.REDESIGN, each=gpus, reads=Input.SURVEY, design=True
+)
 def switch_depth(gpu: Part, case: Case) -> Verdict | None:
     """More than two switch layers lie above a GPU. It is info on an NVSwitch baseboard, whose layers are
     fixed. Bridges inside a GPU, a NIC or a chipset, and Broadcom's virtual levels, are no layer.
@@ -76,6 +81,8 @@ def switch_depth(gpu: Part, case: Case) -> Verdict | None:
     ]
     if len(layers) <= allowed:
         machine.tree.require_ancestry(gpu.function)
+        if machine.is_guest:
+            raise Missing(HIDDEN_BY_HYPERVISOR)
         return passed(f"{wording.count(len(layers), 'switch layer')} above it.")
     culprit = layers[allowed]
     below = [

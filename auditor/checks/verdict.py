@@ -10,7 +10,7 @@ from auditor import wording
 from auditor.checks.symptoms import Aspect
 from auditor.facts import Fact, Missing
 from auditor.model.parts import Part
-from auditor.model.results import Outcome, Severity
+from auditor.model.results import Action, Lasts, Outcome, Severity
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +28,10 @@ class Verdict(Struct, frozen=True):
     severity: Severity | None = None
     evidence: Sequence[Fact[Any]] = ()
     aspect: Aspect = Aspect.NONE
+    action: Action | None = None
+    lasts: Lasts | None = None
+    events: Sequence[str] = ()  # Names the past events that it rests on, so that they can be cleared.
+    mends: bool = False  # Whether it speaks against an earlier failure. Most passes do.
     hop: str | None = None  # The one link whose fault could explain this.
     subject: str | None = None
     affects: Sequence[str] | None = None
@@ -44,8 +48,8 @@ class Verdict(Struct, frozen=True):
         return replace(self, subject=subject, affects=[subject])
 
 
-def passed(message: str) -> Verdict:
-    return Verdict("pass", message)
+def passed(message: str, *, mends: bool = True) -> Verdict:
+    return Verdict("pass", message, mends=mends)
 
 
 def failed(
@@ -55,6 +59,9 @@ def failed(
     brief: str,
     severity: Severity | None = None,
     aspect: Aspect = Aspect.NONE,
+    action: Action | None = None,
+    lasts: Lasts | None = None,
+    events: Sequence[str] = (),
     hop: str | None = None,
 ) -> Verdict:
     """`brief` is the fault in some 40 characters, for a scheduler's one line."""
@@ -66,12 +73,15 @@ def failed(
         severity=severity,
         evidence=evidence,
         aspect=aspect,
+        action=action,
+        lasts=lasts,
+        events=events,
         hop=hop,
     )
 
 
-def unknown_because(why: str, how: str = "") -> Verdict:
-    return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT)
+def unknown_because(why: str, how: str = "", *, mends: bool = False) -> Verdict:
+    return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT, mends=mends)
 
 
 def unknown_without(fact: Fact[Any]) -> Verdict:

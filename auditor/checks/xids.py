@@ -5,106 +5,116 @@ from collections.abc import Iterator
 from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.symptoms import Aspect, Reach, symptoms
-from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed
+from auditor.checks.verdict import CRITICAL, Verdict, failed, passed, unknown_because, unknown_without
+from auditor.checks.xid_catalogue import OF_MEMORY, RECOVERY_CHANGED, SWITCH_RECOVERED, SWITCH_SLOWED, look_up
 from auditor.facts import Fact
+from auditor.model.driver import Recovery
 from auditor.model.machine import Machine
-from auditor.model.results import Severity
+from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
 from auditor.model.window import Xid
 
-_APPLICATION_XIDS = {
-    13: "graphics engine exception",
-    31: "illegal memory access",
-    43: "job stopped",
-    45: "job cleaned up",
-}
-_HARDWARE_XIDS = {
-    48: "double-bit ECC error",
-    63: "memory page retired or row remapped",
-    64: "page retirement or row remap failed",
-    74: "NVLink error",
-    79: "fallen off the bus",
-    92: "high single-bit ECC rate",
-    94: "contained ECC error",
-    95: "uncontained ECC error",
-    119: "GSP timeout",
-    120: "GSP error",
-    121: "C2C error",
-    140: "unrecovered ECC error",
-    154: "recovery action needed",
-    **dict.fromkeys(range(144, 151), "NVLink error"),
-}
-_MEMORY_XIDS = {48, 63, 64, 92, 94, 95, 140}
 _REMEDIES = {
-    INFO: "This is usually a bug in the application. Suspect the GPU only if other jobs hit it too.",
-    WARNING: "Look the code up in NVIDIA's catalogue, and watch whether it returns.",
-    CRITICAL: "Drain the node, save `nvidia-bug-report.sh`, and reset the GPU or reboot.",
+    Action.WATCH: "Nothing needs doing now. If it returns, look the code up in NVIDIA's Xid catalogue.",
+    Action.CONFIGURE: "Bring the driver and the vGPU software to versions that go together.",
+    Action.RESTART_JOB: "Restart the job. Suspect the GPU only if other jobs hit it too.",
+    Action.RESET_GPU: "Drain the node, save `nvidia-bug-report.sh`, and reboot. "
+    "Or reset the GPU, and run `dl-audit clear gpu-xid {address}`.",
+    Action.REBOOT: "Drain the node, save `nvidia-bug-report.sh`, and reboot.",
+    Action.SERVICE: "Check the card's power cables, and the airflow over it.",
 }
+# These tell of a state, which a later line takes back.
+_STATES = (RECOVERY_CHANGED, SWITCH_SLOWED)
 
 
 @check(
     "gpu-xid",
     CRITICAL,
+    Area.ERRORS,
+    Action.RESET_GPU,
     each=whole,
     reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_BOOT,
     explains=symptoms(Reach.SAME_SUBJECT, "gpu-driver", when=Aspect.HARDWARE_XID),
 )
 def xids(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """The kernel logged a hardware Xid or a fatal SXid in this boot. Application Xids (13, 31, 43 and 45) are
-    info. Other Xids, and SXids marked non-fatal, are warnings.
+    """In this boot the driver told of an Xid for which NVIDIA's catalogue asks for a reset, a reboot or a
+    repair, or of a fatal SXid. Xids that need at most a restart of the job are info. Xids 63, 78 and 94,
+    those that the catalogue lacks, and SXids marked non-fatal are warnings. A live log that has lost its
+    start is unknown.
 
     Cost: the job that was running has died, and the GPU may fail again.
     Remedy: drain the node, save `nvidia-bug-report.sh`, and reset the GPU or reboot.
-    Benign when: the GPU has been reset since. The finding stays until the next boot.
+    Benign when: the GPU has been reset since. End the finding with `dl-audit clear`.
     """
-    log, gpus = case.window.checkup.log, machine.gpus_with(Feature.XIDS)
-    if not gpus and not log.known:
-        return
+    checkup, gpus = case.window.checkup, machine.gpus_with(Feature.XIDS)
     by_address: dict[str, list[Xid]] = {}
-    for xid in log.value.xids:
-        by_address.setdefault(xid.address, []).append(xid)
-    for gpu in gpus:
-        if gpu.address and gpu.subject not in by_address:
-            yield passed("No Xid in the log.").on_part(gpu)
+    for xid in _current(_without_details(checkup.xids)):
+        if xid.event not in case.cleared:
+            by_address.setdefault(xid.address, []).append(xid)
     for address, found in by_address.items():
-        yield _judge(address, _without_details(found), machine)
+        yield _judge(address, found, machine)
+    quiet = [gpu for gpu in gpus if gpu.address and gpu.subject not in by_address]
+    if gpus and not checkup.log.known:
+        yield unknown_without(checkup.log)
+    elif gpus and machine.is_live and not checkup.log.value.has_start:
+        yield unknown_because(
+            "The kernel's log no longer goes back to the boot, so an Xid may be lost from it.",
+            "Run `journalctl -k -b | dl-audit now --from -`.",
+        )
+    else:
+        yield from (passed("No Xid in the log.").on_part(gpu) for gpu in quiet)
 
 
 def _without_details(found: list[Xid]) -> list[Xid]:
-    """Only an SXid's first line says whether it is fatal; the lines after it give details."""
-    harmless = {xid.code for xid in found if xid.fatal is False} - {xid.code for xid in found if xid.fatal}
-    return [xid for xid in found if xid.fatal is False or xid.code not in harmless]
+    """Only an error's first line says whether it is fatal; the lines after it give details."""
+    told = {(xid.address, xid.code) for xid in found if xid.fatal is not None}
+    return [xid for xid in found if xid.fatal is not None or (xid.address, xid.code) not in told]
 
 
-def _severity_of(xid: Xid) -> Severity:
-    if xid.from_switch:
-        return WARNING if xid.fatal is False else CRITICAL
-    return INFO if xid.code in _APPLICATION_XIDS else CRITICAL if xid.code in _HARDWARE_XIDS else WARNING
+def _current(found: list[Xid]) -> list[Xid]:
+    """Without those that a later line took back."""
+    kept: list[Xid] = []
+    for xid in found:
+        if xid.recovery or xid.code == SWITCH_RECOVERED:
+            ended = RECOVERY_CHANGED if xid.recovery else SWITCH_SLOWED
+            kept = [each for each in kept if (each.address, each.code) != (xid.address, ended)]
+        if xid.recovery is not Recovery.NONE:
+            kept.append(xid)
+    return kept
 
 
 def _name(xid: Xid) -> str:
-    if xid.from_switch:
-        return f"SXid {xid.code}"
-    meaning = _APPLICATION_XIDS.get(xid.code) or _HARDWARE_XIDS.get(xid.code)
-    return f"Xid {xid.code} ({meaning})" if meaning else f"Xid {xid.code}"
+    name, meaning = f"{'SXid' if xid.from_switch else 'Xid'} {xid.code}", look_up(xid).meaning
+    return f"{name} ({meaning})" if meaning else name
+
+
+def _gravity(xid: Xid) -> tuple[int, int, bool]:
+    entry = look_up(xid)
+    return entry.severity.rank, list(Action).index(entry.action), xid.code not in _STATES
 
 
 def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
-    worst = max(reversed(found), key=lambda xid: _severity_of(xid).rank)
+    worst = max(reversed(found), key=_gravity)
+    _, severity, action = look_up(worst)
     gpus = [gpu for gpu in machine.gpus if gpu.subject == address]
     where = gpus[0].where if gpus else f"{'NVSwitch' if worst.from_switch else 'GPU'} {address}"
+    only_states = all(xid.code in _STATES for xid in found if look_up(xid).severity is severity)
     return failed(
         f"{where} logged {wording.listed(map(_name, (worst, *found)))} in this boot.",
-        _REMEDIES[_severity_of(worst)],
-        Fact(worst.line, "kernel-log", address),
+        _REMEDIES[action].format(address=address),
+        Fact(worst.line, worst.source, address),
         brief=_name(worst),
-        severity=_severity_of(worst),
+        severity=severity,
+        action=action,
+        lasts=Lasts.UNTIL_GONE if only_states else None,
+        events=[xid.event for xid in found],
         aspect=_aspect(found),
     ).on(address, machine.gpus if worst.from_switch else gpus)
 
 
 def _aspect(found: list[Xid]) -> Aspect:
-    grave = {xid.code for xid in found if _severity_of(xid) is CRITICAL}
-    if not grave:
-        return Aspect.NONE
-    return Aspect.HARDWARE_XID | Aspect.GPU_MEMORY if grave <= _MEMORY_XIDS else Aspect.HARDWARE_XID
+    grave = {xid.code for xid in found if look_up(xid).severity.rank and xid.code != RECOVERY_CHANGED}
+    of_hardware = any(look_up(xid).severity is CRITICAL for xid in found)
+    aspect = Aspect.HARDWARE_XID if of_hardware else Aspect.NONE
+    return aspect | Aspect.GPU_MEMORY if grave and grave <= OF_MEMORY else aspect

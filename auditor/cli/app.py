@@ -1,7 +1,7 @@
 """The command line, and how its errors end."""
 
+import contextlib
 import gc
-import io
 import os
 import signal
 import sys
@@ -10,11 +10,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, fleet, manual, service
+from auditor.cli import audits, fleet, manual, service, streams
 from auditor.errors import InputError
 from auditor.wording import printable
 
 WRONG_USAGE, NO_AUDIT, INTERRUPTED = 2, 3, 130
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -26,6 +27,8 @@ for command in (
     audits.record,
     service.serve,
     service.pause,
+    service.clear,
+    service.forget,
     fleet.baseline,
     fleet.compare,
     fleet.pin,
@@ -51,31 +54,42 @@ def dl_audit(
     """Tell whether a deep-learning server is built and running as it should be. Start with `dl-audit now`."""
 
 
+def _is_nagios() -> bool:
+    return "--format nagios" in " ".join(sys.argv).replace("=", " ").lower()
+
+
 def _fail(message: str, code: int) -> NoReturn:
     message = printable(" ".join(message.split()))
-    if "--format nagios" in " ".join(sys.argv).replace("=", " ").lower():
-        print(f"DL-AUDIT UNKNOWN - {message.replace('|', '/')}")
-        sys.exit(NO_AUDIT)
-    print(f"dl-audit: {message}", file=sys.stderr)
-    sys.exit(code)
+    if not _is_nagios():
+        print(f"dl-audit: {message}", file=sys.stderr)
+        sys.exit(code)
+    with contextlib.suppress(InputError, streams.ReaderLeft):
+        print(f"DL-AUDIT UNKNOWN - {message.replace('|', '/')}", flush=True)
+    if streams.output_has_failed():
+        print(f"dl-audit: {message}", file=sys.stderr)
+    sys.exit(NO_AUDIT)
 
 
 def _interrupt(*_: object) -> None:
+    """Stop in good order, so that workers end and GPUs are freed. A second signal must not cut that short."""
+    for each in _ENDING_SIGNALS:
+        signal.signal(each, lambda *_: None)
     raise KeyboardInterrupt
 
 
 def main() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    streams.install()
     gc.set_threshold(50_000)  # Start-up makes many objects and little garbage.
-    signal.signal(signal.SIGTERM, _interrupt)  # So that workers are stopped and GPUs are freed.
+    for each in _ENDING_SIGNALS:
+        if signal.getsignal(each) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(each, _interrupt)
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="dl-audit", standalone_mode=False)
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(INTERRUPTED)
-    except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
+    except streams.ReaderLeft:
+        sys.exit(NO_AUDIT if _is_nagios() else 128 + signal.SIGPIPE)
     except InputError as error:
         _fail(str(error), error.exit_code)
     except Exception as error:

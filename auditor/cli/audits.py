@@ -27,6 +27,7 @@ class ReportFormat(str, Enum):
     PROMETHEUS = "prometheus"
     LINE = "line"
     NAGIOS = "nagios"
+    DRAIN_REASON = "drain-reason"
 
 
 class TopologyFormat(str, Enum):
@@ -58,6 +59,9 @@ def now(
     fail_on: Annotated[
         FailOn, typer.Option(case_sensitive=False, help="Exit 1 for a finding this severe.")
     ] = FailOn.WARNING,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 3, and not 0, if a whole area could not be checked.")
+    ] = False,
     window: options.Window = 1,
     timeout: options.Timeout = 15,
     load: options.Load = 0,
@@ -67,11 +71,19 @@ def now(
         bool, typer.Option("--cached", help="Answer from the running daemon's last report.")
     ] = False,
     state_dir: options.StateDir = None,
+    drained_for: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REASON", help="With --format drain-reason: exit 3 unless all of REASON is shown mended."
+        ),
+    ] = None,
     verbose: Verbose = False,
 ) -> int:
-    """Audit the machine once. Exits 0 if it is sound, 1 for a finding, 2 for bad input, 3 with no GPU."""
+    """Audit the machine once. Exits 0 if it is sound, 1 for a finding, 2 for bad input, 3 with no verdict."""
     from auditor.model.results import Severity
 
+    if drained_for is not None and style is not ReportFormat.DRAIN_REASON:
+        raise InputError("--drained-for goes with --format drain-reason")
     if cached:
         if sources or load or baseline:
             raise InputError(
@@ -84,22 +96,41 @@ def now(
     else:
         from auditor.audit import policy
         from auditor.audit.pipeline import audit
+        from auditor.daemon import state
 
         rules, wanted = policy.load(config), None
         if baseline:
             from auditor.jobs.baseline import load as load_baseline
 
             wanted = load_baseline(baseline)
-        done = audit(gather(sources, sysroot, window, timeout, load), rules, wanted)
+        evidence = gather(sources, sysroot, window, timeout, load)
+        folder = None if sources else options.state_folder(state_dir, sources, sysroot)
+        done = audit(evidence, rules, wanted, state.peek(folder) if folder else None)
         report, full_report = done.report, lambda: _full_report(done)
     threshold = Severity(fail_on.value)
     if style is ReportFormat.NAGIOS:
         from auditor.render import line
 
-        emit(line.nagios(report, threshold) + "\n", output)
-        return line.nagios_code(report, threshold)
-    emit(_render(style, report, full_report, verbose, output), output)
-    return report.exit_code(threshold)
+        emit(line.nagios(report, threshold, strict=strict) + "\n", output)
+        return line.nagios_code(report, threshold, strict=strict)
+    code = report.exit_code(threshold, strict=strict)
+    if style is ReportFormat.DRAIN_REASON:
+        from auditor.jobs import drain
+        from auditor.render import line
+
+        text = line.line(report)
+        if code == 1 and (drained_for or not sources):  # A recording says nothing of this node's boot.
+            text = drain.reason(text, report, threshold, drained_for)
+        elif (
+            code == 0
+            and drained_for
+            and (lack := next(drain.unproven(drained_for, report, from_daemon=cached), None))
+        ):
+            text, code = f"UNKNOWN: not shown mended: {lack}", 3
+        emit(line.plain(text) + "\n", output)
+    else:
+        emit(_render(style, report, full_report, verbose, output), output)
+    return code
 
 
 def _full_report(done: "Audit") -> "FullReport":
@@ -130,7 +161,7 @@ def _render(
         from auditor.render import line
 
         return (
-            line.line(report) if style is ReportFormat.LINE else line.nagios(report, Severity.WARNING)
+            line.nagios(report, Severity.WARNING) if style is ReportFormat.NAGIOS else line.line(report)
         ) + "\n"
     from auditor.render import terminal, text
 

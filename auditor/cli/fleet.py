@@ -126,13 +126,19 @@ def pin(
     allowance = (
         None if sources or sysroot else pinning.Allowance(binding.allowed_cpus(), binding.allowed_nodes())
     )
-    chosen = pinning.pin(machine, pinning.find_gpu(machine, gpu), allowance)
+    wanted = pinning.find_gpu(machine, gpu)
+    if not sources:
+        pinning.refuse_if_not_granted(machine, wanted, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    chosen = pinning.pin(machine, wanted, allowance)
+    if not sources and "NCCL_IB_HCA" in os.environ:  # The site's own list is the same for all ranks already.
+        chosen.environment["NCCL_IB_HCA"] = os.environ["NCCL_IB_HCA"]
     for note in chosen.notes:
         print(printable(note), file=sys.stderr)
     if not command:
         emit(as_json(chosen) if style is PinFormat.JSON else chosen.as_shell())
         return 0
-    binding.bind(parse_ranges(chosen.cpus or ""), chosen.numa_node)
+    for trouble in binding.bind(parse_ranges(chosen.cpus or ""), chosen.numa_node):
+        print(trouble, file=sys.stderr)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -72,6 +72,11 @@ def live_root(sources: list[Path] | None, sysroot: Path | None) -> Path:
     return sysroot or Path("/")
 
 
+def state_folder(given: Path | None, sources: list[Path] | None, sysroot: Path | None) -> Path | None:
+    """The default folder holds this machine's memory, which a replay or another root must not touch."""
+    return given or (None if sources or sysroot else DEFAULT_STATE_DIR)
+
+
 def gather(
     sources: list[Path] | None,
     sysroot: Path | None,

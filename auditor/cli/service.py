@@ -1,12 +1,17 @@
-"""serve, pause and files."""
+"""serve, pause, clear, forget and files."""
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from auditor.cli import options
+from auditor.errors import InputError, NoAudit
+from auditor.wording import printable
+
+if TYPE_CHECKING:
+    from auditor.daemon.amendments import Amendment
 
 
 def serve(
@@ -38,9 +43,7 @@ def serve(
 
     root = options.live_root(sources, sysroot)
     recording = options.gather(sources, None) if sources else None
-    # The default folder holds this machine's memory, which a replay or another root must not touch.
-    if state_dir is None and not (sources or sysroot):
-        state_dir = options.DEFAULT_STATE_DIR
+    state_dir = options.state_folder(state_dir, sources, sysroot)
     service.run(
         service.Settings(
             root, recording, listen, interval, timeout, textfile, state_dir, config, baseline, root_evidence
@@ -65,11 +68,65 @@ def pause(
     """Have the daemon let go of the driver. For a GPU reset or an upgrade; returns once it has."""
     from auditor.daemon import control
 
-    control.request_pause(state_dir or options.DEFAULT_STATE_DIR, seconds)
+    if control.ask(state_dir or options.DEFAULT_STATE_DIR, seconds) != control.DONE:
+        raise NoAudit(
+            "the daemon could not let go: a call is stuck in the driver, and only a reboot will free it"
+        )
     print(
         f"The daemon has let go of the driver for {seconds:g} s." if seconds else "The daemon has resumed.",
         file=sys.stderr,
     )
+    return 0
+
+
+def clear(
+    check: Annotated[str, typer.Argument(metavar="CHECK", help="The finding's check.")],
+    subject: Annotated[
+        str | None,
+        typer.Argument(metavar="[SUBJECT]", help="Its subject, or a GPU's index. Else all of them."),
+    ] = None,
+    state_dir: options.StateDir = None,
+    sysroot: options.Sysroot = None,
+) -> int:
+    """End a finding that you have mended, and that stands for want of proof, such as an Xid after a reset."""
+    from auditor.audit.policy import no_such_check
+    from auditor.checks import CHECKS
+    from auditor.daemon.amendments import Clear
+
+    if check not in CHECKS:
+        raise InputError(no_such_check(check))
+    return _amend(Clear(check, subject), state_dir, sysroot)
+
+
+def forget(
+    card: Annotated[str, typer.Argument(metavar="CARD", help="Its address, or a GPU's UUID or last index.")],
+    state_dir: options.StateDir = None,
+    sysroot: options.Sysroot = None,
+) -> int:
+    """Stop missing a card that was removed on purpose."""
+    from auditor.daemon.amendments import Forget
+
+    return _amend(Forget(card), state_dir, sysroot)
+
+
+def _amend(amendment: "Amendment", state_dir: Path | None, sysroot: Path | None) -> int:
+    from auditor.audit.pipeline import audit
+    from auditor.daemon import control, state
+    from auditor.daemon.amendments import amend
+
+    if not (folder := options.state_folder(state_dir, None, sysroot)):
+        raise InputError("with --sysroot, name the daemon's folder with --state-dir")
+    try:
+        done = control.ask(folder, amendment)
+    except control.NoDaemon:
+        now = audit(options.gather(None, sysroot), memory=state.peek(folder))
+        try:
+            control.lock(folder)
+        except OSError as error:
+            raise InputError(f"cannot use the state folder {folder}: {error.strerror}") from error
+        done = amend(amendment, remembered := state.load(folder), now)
+        state.save(folder, remembered)
+    print(printable(done), file=sys.stderr)
     return 0
 
 

@@ -1,68 +1,103 @@
-"""The socket in the state folder through which `dl-audit pause` reaches the daemon."""
+"""The socket in the state folder through which `pause`, `clear` and `forget` reach the daemon."""
 
 import contextlib
 import fcntl
-import math
 import os
 import socket
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
+
+from auditor.daemon.amendments import Amendment
 from auditor.errors import InputError, NoAudit
 
 ANSWER_SECONDS = 90.0  # The daemon may first have to wait out a driver that hangs.
+MAX_MESSAGE_BYTES = 1 << 14
+SOCKET_NAME, DONE, STUCK, _REFUSED = "control.sock", "done", "stuck", "refused: "
+Request = float | Amendment  # A number is the seconds of a pause.
+
+
+class NoDaemon(InputError):
+    pass
 
 
 def _address(folder: int) -> str:
-    return f"/proc/self/fd/{folder}/control.sock"  # A socket's own path may have only 107 bytes.
+    return f"/proc/self/fd/{folder}/{SOCKET_NAME}"  # A socket's own path may have only 107 bytes.
+
+
+def lock(folder: Path) -> int:
+    """Take the folder for as long as the descriptor is open. Raises OSError where it cannot be made."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(descriptor)
+        raise InputError(
+            f"another dl-audit daemon is using {folder}; give this one its own --state-dir"
+        ) from error
+    return descriptor
 
 
 class Control:
     """Raises OSError where the folder cannot be written."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._path, self._folder, self._socket = (
+            folder / SOCKET_NAME,
+            lock(folder),
+            socket.socket(socket.AF_UNIX),
+        )
         try:
-            fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(
-                f"another dl-audit daemon is using {folder}; give this one its own --state-dir"
-            ) from error
-        Path(_address(self._folder)).unlink(missing_ok=True)
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(_address(self._folder))
-        os.chmod(_address(self._folder), 0o600)
-        self._socket.listen()
+            Path(_address(self._folder)).unlink(missing_ok=True)
+            self._socket.bind(_address(self._folder))
+            os.chmod(_address(self._folder), 0o600)
+            self._socket.listen()
+        except OSError:
+            self.close()
+            raise
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def answer(self, pause: Callable[[float], bool]) -> None:
-        with contextlib.suppress(OSError, ValueError), self._socket.accept()[0] as client:
+    @property
+    def is_reachable(self) -> bool:
+        """Not so once someone has deleted the socket, or the folder."""
+        return os.path.exists(self._path)
+
+    def answer(self, act: Callable[[Request], str]) -> None:
+        with contextlib.suppress(OSError, msgspec.DecodeError), self._socket.accept()[0] as client:
             client.settimeout(1)
-            if math.isfinite(seconds := float(client.recv(64))):
-                client.sendall(b"done" if pause(seconds) else b"stuck")
+            request = msgspec.json.decode(client.recv(MAX_MESSAGE_BYTES), type=Request)
+            try:
+                reply = act(request)
+            except InputError as error:
+                reply = f"{_REFUSED}{error}"
+            client.sendall(reply.encode())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(_address(self._folder))
+        self._socket.close()
+        os.close(self._folder)
 
 
-def request_pause(folder: Path, seconds: float) -> None:
+def ask(folder: Path, request: Request) -> str:
     try:
         with socket.socket(socket.AF_UNIX) as client:
             client.settimeout(ANSWER_SECONDS)
             client.connect(_address(os.open(folder, os.O_PATH | os.O_DIRECTORY)))
-            client.sendall(repr(seconds).encode())
-            answer = client.recv(16)
+            client.sendall(msgspec.json.encode(request))
+            reply = client.recv(MAX_MESSAGE_BYTES).decode(errors="replace")
     except PermissionError as error:
         raise InputError(f"cannot reach the daemon in {folder}: run as root") from error
     except TimeoutError as error:
         raise NoAudit(f"the daemon did not answer in {ANSWER_SECONDS:g} s") from error
     except OSError as error:
-        raise InputError(f"no daemon is running with the state folder {folder}") from error
-    if answer != b"done":
-        raise NoAudit(
-            "the daemon could not let go: a call is stuck in the driver, and only a reboot will free it"
-        )
+        raise NoDaemon(f"no daemon is running with the state folder {folder}") from error
+    if not reply:
+        raise NoAudit("the daemon did not understand; if it is of an older release, restart it")
+    if reply.startswith(_REFUSED):
+        raise InputError(reply.removeprefix(_REFUSED))
+    return reply

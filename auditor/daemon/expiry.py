@@ -19,22 +19,16 @@ def expired(report: Report, *, keep_findings: bool) -> Report:
     def expire(result: Result) -> Result:
         if keep_findings and result.verdict == "fail":
             return result
-        return replace(
-            result,
-            verdict="unknown",
-            waived=False,
-            message=f"{_WHY} {_HOW}",
-            remedy=_HOW,
-            evidence=[],
-            brief=None,
-            caused_by=None,
-        )
+        return result.as_unknown(_WHY, _HOW)
 
+    results = [expire(result) for result in report.results]
     return replace(
         report,
         status=report.status if keep_findings and report.status != "ok" else "unknown",
         gpus=[GpuRow(g.address, g.index, g.name, g.numa_node, g.uuid, g.slot) for g in report.gpus],
-        results=[expire(result) for result in report.results],
+        results=results,
+        why_unknown="the daemon has no fresh sample",
+        coverage=dict.fromkeys(report.coverage, "unchecked"),
         sources=dict.fromkeys(report.sources, False),
         links=[],
         fans_rpm={},

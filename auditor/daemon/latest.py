@@ -29,12 +29,12 @@ class LatestReport:
         self._expired: tuple[_Published, bool, bytes] | None = None
         self.heartbeat = self._started = time.monotonic()
 
-    def publish(self, report: Report, paused: bool) -> bytes:
+    def publish(self, report: Report, *, paused: bool, config_ok: bool) -> bytes:
         now = time.time()
         successes = self._published.liveness.last_success | {
             source: now for source, up in report.sources.items() if up
         }
-        liveness = Liveness(successes, paused)
+        liveness = Liveness(successes, paused, config_ok=config_ok)
         self._published = _Published(
             report, liveness, self._exposition.render(report, liveness), time.monotonic()
         )
@@ -45,15 +45,14 @@ class LatestReport:
     def sampler_alive(self) -> bool:
         return time.monotonic() - self.heartbeat < self.stale_after
 
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._published.at < self.stale_after
+
     def metrics(self) -> bytes:
         if not self._first_published.is_set():
             self._first_published.wait(max(self._started + FIRST_REPORT_SECONDS - time.monotonic(), 0))
-        published = self._published
-        return (
-            published.metrics
-            if time.monotonic() - published.at < self.stale_after
-            else self.expired(self.sampler_alive)
-        )
+        return self._published.metrics if self.is_fresh else self.expired(self.sampler_alive)
 
     def expired(self, keep_findings: bool) -> bytes:
         published, known = self._published, self._expired

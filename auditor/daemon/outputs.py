@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +25,7 @@ class Outputs:
         self._findings: dict[tuple[str, str], Result] = {}
         self._failing: set[Path] = set()
         self._saved_state = b""
-        self._cache_due, self._tally = 0.0, ("", 0)
+        self._cache_due, self._tally = 0.0, ("", 0, 0)
         in_state = [state_dir / state.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
         for path in filter(None, (textfile, *in_state)):
             with contextlib.suppress(OSError):
@@ -45,24 +46,34 @@ class Outputs:
         return True
 
     def save_state(self, remembered: state.State) -> None:
-        data = msgspec.json.encode(remembered)
-        if (
-            self._state_dir
-            and data != self._saved_state
-            and self._write(self._state_dir / state.FILE_NAME, data, durable=True)
-        ):
+        if not self._state_dir:
+            return
+        data, path = msgspec.json.encode(remembered), self._state_dir / state.FILE_NAME
+        is_saved = data == self._saved_state and os.path.exists(path)
+        if not is_saved and self._write(path, data, durable=True):
             self._saved_state = data
 
     def publish(
         self, report: Report, metrics: bytes, full_report: Callable[[], FullReport], *, urgent: bool
     ) -> None:
-        before, self._tally = self._tally, (report.status, report.count("unknown"))
+        before, self._tally = (
+            self._tally,
+            (report.status, report.count("unknown"), sum(f.standing for f in report.findings)),
+        )
         changed = self._log_changes(report) or self._tally != before
+        self.refresh(metrics, full_report, urgent=changed or urgent)
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._cache_due
+
+    def refresh(self, metrics: bytes, full_report: Callable[[], FullReport], *, urgent: bool = False) -> None:
         if self._textfile:
             self._write(self._textfile, metrics)
-        if self._state_dir and (changed or urgent or time.monotonic() >= self._cache_due):
+        if urgent or self.is_due:
             self._cache_due = time.monotonic() + self._stale_after / 2
-            self._write(self._state_dir / cache.FILE_NAME, cache.encode(full_report(), self._stale_after))
+            if self._state_dir:
+                self._write(self._state_dir / cache.FILE_NAME, cache.encode(full_report(), self._stale_after))
 
     def _log_changes(self, report: Report) -> bool:
         before, self._findings = self._findings, {(f.check, f.subject): f for f in report.findings}

@@ -1,5 +1,6 @@
 """The daemon's loop: sample, judge, publish, and wait for the next moment or for a request."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -14,21 +15,25 @@ from msgspec.structs import replace
 
 from auditor.audit import policy
 from auditor.audit.full_report import full_report
-from auditor.audit.pipeline import Auditor
-from auditor.daemon import state
-from auditor.daemon.control import Control
+from auditor.audit.pipeline import Audit, Auditor
+from auditor.audit.standing import Standing
+from auditor.daemon import root_evidence, state
+from auditor.daemon.amendments import amend
+from auditor.daemon.control import DONE, STUCK, Control, Request
+from auditor.daemon.expiry import expired
 from auditor.daemon.http import Server
 from auditor.daemon.latest import LatestReport
 from auditor.daemon.notify import Notifier
 from auditor.daemon.outputs import Outputs
+from auditor.daemon.root_evidence import RootEvidence
 from auditor.daemon.throttling import ThrottleClock
 from auditor.daemon.watcher import Watcher
 from auditor.errors import InputError
 from auditor.jobs import baseline
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 from auditor.live.udev import DeviceEvents
-from auditor.model.machine import Machine
+from auditor.model.layout import Layout
 from auditor.model.window import RATE_SECONDS
 from auditor.recording import Recording
 from auditor.sources import assemble
@@ -54,7 +59,7 @@ class Settings(Struct):
 class Daemon:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._auditor = self._new_auditor()
+        rules = self._load_rules()
         if settings.textfile and not settings.textfile.parent.is_dir():
             raise InputError(
                 f"cannot write {settings.textfile}: there is no folder {settings.textfile.parent}"
@@ -65,11 +70,14 @@ class Daemon:
         self._control = _open_control(settings.state_dir)
         self._events = None if self._replayed else _open_events()
         self._state = state.load(settings.state_dir)
+        self._standing = Standing(self._state.memory)
+        self._auditor, self._config_ok = Auditor(*rules, self._standing), True
         self._outputs = Outputs(settings.state_dir, settings.textfile, self._latest.stale_after)
-        self._probe = Probe(settings.root, Deadline(settings.timeout, self._beat))
+        self._probe = Probe(settings.root, Deadline(settings.timeout, self._while_waiting))
         self._probe.waits_for_bmc = False
-        self._watcher = Watcher(self._probe, self._state, settings.interval, settings.root_evidence)
-        self._machine: Machine | None = None
+        self._root_evidence = RootEvidence(settings.root_evidence) if settings.root_evidence else None
+        self._watcher = Watcher(self._probe, self._state, settings.interval, self._root_evidence)
+        self._audit: Audit | None = None
         self._throttling, self._sampled = ThrottleClock(), time.monotonic()
         self._pause_ends: float | None = None
         self._reload_wanted = False
@@ -77,13 +85,20 @@ class Daemon:
         signal.set_wakeup_fd(wakeup_writer)
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reload_wanted", True))
 
-    def _new_auditor(self) -> Auditor:
+    def _load_rules(self) -> tuple[policy.Policy, Layout | None]:
         path = self._settings.baseline
-        return Auditor(policy.load(self._settings.config), baseline.load(path) if path else None)
+        return policy.load(self._settings.config), baseline.load(path) if path else None
 
     def _beat(self) -> None:
         self._latest.heartbeat = time.monotonic()
         self._notifier.feed_watchdog()
+
+    def _while_waiting(self) -> None:
+        """A driver that hangs must not make the daemon look dead to those who read its files."""
+        self._beat()
+        if (audit := self._audit) and self._outputs.is_due:
+            report = audit.report if self._latest.is_fresh else expired(audit.report, keep_findings=True)
+            self._outputs.refresh(self._latest.metrics(), lambda: full_report(audit.case, report))
 
     def run(self) -> None:
         self._server.start()
@@ -101,8 +116,6 @@ class Daemon:
                 self._wait(self._sampled + self._settings.interval)
                 self._cycle()
         except KeyboardInterrupt:
-            for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, signal.SIG_IGN)
             self._notifier.send("STOPPING=1")
             log.info("stopping")
         finally:
@@ -122,13 +135,30 @@ class Daemon:
         machine, window = self._replayed or self._watcher.step()
         audit = self._auditor.audit(machine, window, time.time())
         elapsed = min(self._sampled - before, 2 * self._settings.interval)
+        own_sources = {root_evidence.SOURCE: not self._root_evidence.trouble} if self._root_evidence else {}
         report = replace(
-            audit.report, gpus=[self._throttling.advance(row, elapsed) for row in audit.report.gpus]
+            audit.report,
+            gpus=[self._throttling.advance(row, elapsed) for row in audit.report.gpus],
+            sources=audit.report.sources | own_sources,
         )
+        urgent = self._reopen_folder() or not (self._audit and self._audit.case.machine is machine)
+        self._audit = replace(audit, report=report)
         self._outputs.save_state(self._state)
-        metrics = self._latest.publish(report, self._pause_ends is not None)
-        resurveyed, self._machine = machine is not self._machine, machine
-        self._outputs.publish(report, metrics, lambda: full_report(audit.case, report), urgent=resurveyed)
+        metrics = self._latest.publish(report, paused=self._pause_ends is not None, config_ok=self._config_ok)
+        self._outputs.publish(report, metrics, lambda: full_report(audit.case, report), urgent=urgent)
+
+    def _reopen_folder(self) -> bool:
+        """Take the state folder again after someone has deleted it, and say whether that happened."""
+        folder = self._settings.state_dir
+        if self._control and not self._control.is_reachable:
+            self._control.close()
+            self._control = None
+            log.warning("the state folder %s was emptied or removed; it is written anew", folder)
+        if folder and not self._control:
+            with contextlib.suppress(OSError, InputError):
+                self._control = Control(folder)
+                return True
+        return False
 
     def _wait(self, until: float) -> None:
         """Always looks once, so that requests are heard even when sampling takes all the time."""
@@ -145,7 +175,7 @@ class Daemon:
                 self._reload()
                 return
             if self._control and self._control.fileno() in ready:
-                self._control.answer(self._pause)
+                self._control.answer(self._act)
             if self._events and self._events.fileno() in ready and self._events.drain():
                 self._watcher.hardware_changed()
                 until = min(until, time.monotonic() + EVENT_SETTLING_SECONDS)
@@ -155,17 +185,24 @@ class Daemon:
     def _reload(self) -> None:
         self._reload_wanted = False
         try:
-            self._auditor = self._new_auditor()
+            self._auditor, self._config_ok = Auditor(*self._load_rules(), self._standing), True
         except InputError as error:
+            self._config_ok = False
             log.error("not reloaded, and the old configuration stays: %s", error)
             return
         self._watcher.hardware_changed()
         log.info("reloaded the configuration")
 
-    def _pause(self, seconds: float) -> bool:
-        self._hold(seconds)
+    def _act(self, request: Request) -> str:
+        if isinstance(request, float):
+            self._hold(request)
+            self._cycle()
+            return STUCK if request and self._probe.nvml.stuck else DONE
+        assert self._audit
+        log.info("%s", done := amend(request, self._state, self._audit))
+        self._watcher.hardware_changed()
         self._cycle()
-        return not (seconds and self._probe.nvml.stuck)
+        return done
 
     def _hold(self, seconds: float) -> None:
         if seconds or self._pause_ends is not None:

@@ -1,4 +1,4 @@
-"""What the daemon remembers across restarts: the GPUs that it has seen, and their links under load."""
+"""What the daemon remembers across restarts: the GPUs that it has seen, their links, and its findings."""
 
 import logging
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from auditor import storage
+from auditor.audit.memory import Memory
 from auditor.model import pci
 from auditor.model.machine import Identity, Machine
 from auditor.model.roster import roster
@@ -22,12 +24,37 @@ class State(Struct):
     gpus: list[Identity] = []
     loaded_links: dict[str, LoadedLink] = {}
     paused_until: float = 0.0
+    memory: Memory = msgspec.field(default_factory=Memory)
 
     def update(self, machine: Machine) -> None:
-        if (boot_id := machine.host.boot_id.maybe) != self.boot_id:
+        if (boot_id := machine.host.boot_id.maybe) not in (None, self.boot_id):
             # Links train anew at boot. Keeping the old reading would blame a riser that was just mended.
             self.boot_id, self.loaded_links = boot_id, {}
+            self.memory.cleared = dict.fromkeys(self.memory.cleared_in(boot_id), boot_id)
         self.gpus = roster(machine).known
+
+
+_DAMAGE = (OSError, ValueError, msgspec.DecodeError, RecursionError)
+
+
+def _read(path: Path) -> State:
+    state = msgspec.json.decode(path.read_bytes(), type=State)
+    if state.format > FORMAT:
+        raise ValueError(f"it has format {state.format}, from a later release")
+    if not all(pci.valid_generation(link.generation) for link in state.loaded_links.values()):
+        raise ValueError("it holds a link generation that does not exist")
+    return state
+
+
+def peek(folder: Path) -> Memory | None:
+    """The daemon's memory, for one audit, which changes nothing in the folder."""
+    try:
+        return _read(folder / FILE_NAME).memory
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    except _DAMAGE as error:
+        log.warning("%s is damaged (%s), so earlier findings are left out", folder / FILE_NAME, error)
+        return None
 
 
 def load(folder: Path | None) -> State:
@@ -35,15 +62,10 @@ def load(folder: Path | None) -> State:
         return State(FORMAT)
     path = folder / FILE_NAME
     try:
-        state = msgspec.json.decode(path.read_bytes(), type=State)
-        if state.format > FORMAT:
-            raise ValueError(f"it has format {state.format}, from a later release")
-        if not all(pci.valid_generation(link.generation) for link in state.loaded_links.values()):
-            raise ValueError("it holds a link generation that does not exist")
-        return state
+        return _read(path)
     except (FileNotFoundError, NotADirectoryError):
         pass
-    except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+    except _DAMAGE as error:
         aside = next(p for n in range(1, 10**6) if not (p := folder / f"{FILE_NAME}.damaged-{n}").exists())
         try:
             path.rename(aside)
@@ -51,3 +73,7 @@ def load(folder: Path | None) -> State:
         except OSError:
             log.warning("%s is damaged (%s), and cannot be set aside; it is ignored", path, error)
     return State(FORMAT)
+
+
+def save(folder: Path, state: State) -> None:
+    storage.write_atomically(folder / FILE_NAME, msgspec.json.encode(state))

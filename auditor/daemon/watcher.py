@@ -3,12 +3,9 @@
 import math
 import time
 from collections import deque
-from pathlib import Path
 
-from auditor import recording
+from auditor.daemon.root_evidence import RootEvidence
 from auditor.daemon.state import State
-from auditor.dumps import files
-from auditor.errors import InputError
 from auditor.facts import Gap
 from auditor.live.probe import Probe
 from auditor.model.driver import Fault
@@ -16,16 +13,15 @@ from auditor.model.linkstate import LinkTracker
 from auditor.model.machine import Machine
 from auditor.model.vendor import Feature
 from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Checkup, Sample, Window
-from auditor.recording import Frame, Reader
-from auditor.sources import assemble, config_space, readings, sysfs
+from auditor.recording import Reader
+from auditor.sources import assemble, readings, sysfs
 
 SAMPLES_PER_CHECKUP = 5
 SURVEY_SECONDS = 300.0
 RENEW_SECONDS = 60.0
 MAX_RETRY_INTERVALS = 15
 REST_SECONDS = 30.0
-ERROR_MEMORY_SECONDS = 3600.0  # For how long a new uncorrectable error stays new.
-ROOT_EVIDENCE_SECONDS = 600.0
+ERROR_MEMORY_SECONDS = 3600.0  # For how long a counter that cannot be read is still compared with before.
 
 
 class History:
@@ -60,7 +56,9 @@ class History:
 
 
 class Watcher:
-    def __init__(self, probe: Probe, saved: State, interval: float, root_evidence: Path | None) -> None:
+    def __init__(
+        self, probe: Probe, saved: State, interval: float, root_evidence: RootEvidence | None
+    ) -> None:
         self._probe, self._state = probe, saved
         self._interval, self._root_evidence = interval, root_evidence
         self.history = History(RATE_SECONDS)
@@ -70,7 +68,6 @@ class Watcher:
         self._samples_taken = self._retries = 0
         self._survey_due = self._renewal_due = self._rest_ends = 0.0
         self._retry_due = math.inf
-        self._root_evidence_stamp: float | None = None
 
     def hardware_changed(self) -> None:
         self._outline = None
@@ -80,6 +77,8 @@ class Watcher:
         if paused:
             self._probe.nvml.release()
             self._probe.commands.close()
+        else:  # A GPU's reset raises errors and takes links down, and is no fault.
+            self.history = History(self.history.seconds)
         self._outline, self._samples_taken = None, 0
 
     def step(self) -> tuple[Machine, Window]:
@@ -185,40 +184,12 @@ class Watcher:
             session.release()
 
     def _read_root_evidence(self) -> None:
-        if self._root_evidence is None:
-            return
-        try:
-            stamp = self._root_evidence.stat().st_mtime
-            if abs(time.time() - stamp) > ROOT_EVIDENCE_SECONDS:
-                raise InputError("it is too old to trust")
-            if stamp == self._root_evidence_stamp:
-                return
-            self._root_evidence_stamp = stamp
-            recorded = recording.decode(
-                files.read_text(self._root_evidence)[0] or "?", str(self._root_evidence)
-            )
-            entries = [
-                entry for frame in (recorded.survey, *recorded.samples) for entry in frame.entries.values()
-            ]
-            wanted = [e for e in entries if e.op in ("bytes", "run", "log")]
-        except (OSError, InputError):
-            wanted = []
-        before, self._probe.privileged = self._probe.privileged, Frame(0, {(e.op, e.key): e for e in wanted})
-        if _settings(before) != _settings(self._probe.privileged):
-            self._survey_due = 0
+        if self._root_evidence:
+            if self._root_evidence.refresh():
+                self._survey_due = 0
+            self._probe.privileged = self._root_evidence.frame
 
 
 def _has_fallen_silent(recent: list[Sample]) -> bool:
     silent = [gpu for gpu, state in recent[-1].gpus.items() if not state.celsius.known]
     return any(gpu in sample.gpus and sample.gpus[gpu].celsius.known for sample in recent for gpu in silent)
-
-
-def _settings(privileged: Frame) -> dict[str, int | None]:
-    """What in root's evidence calls for a new survey. Other bits of config space change all the time."""
-    return {
-        entry.key: config_space.decode(
-            "", Reader(privileged).binary(entry.key).maybe or b"", ""
-        ).function.acs_control.maybe
-        for entry in privileged.of("bytes")
-        if entry.value
-    }

@@ -52,6 +52,41 @@ def find_gpu(machine: Machine, name: str) -> Part:
     )
 
 
+def refuse_if_not_granted(machine: Machine, gpu: Part, visible: str | None) -> None:
+    """`visible` is the caller's CUDA_VISIBLE_DEVICES, in which a scheduler names the job's GPUs."""
+    if not gpu.reports(Feature.CUDA):
+        return
+    if any(other.card.uuid.known for other in machine.gpus) and not gpu.card.fault.known:
+        raise InputError(f"the driver does not show {gpu.where} to this process, so no job could use it")
+    if visible is None:
+        return
+    uuid = (gpu.card.uuid.maybe or "").lower()
+    for entry in (each.strip().lower() for each in visible.split(",")):
+        if entry == str(_cuda_index(machine, gpu)) or (entry.startswith("gpu-") and uuid.startswith(entry)):
+            return
+        if not (entry.isdecimal() or entry.startswith(("gpu-", "mig-"))):
+            break  # CUDA stops at the first entry that it cannot read, such as -1.
+    raise InputError(f"{gpu.label} is outside CUDA_VISIBLE_DEVICES={visible}, so it may be another job's")
+
+
+def _cuda_index(machine: Machine, gpu: Part) -> int:
+    """Its number when CUDA counts in the order of the bus."""
+    driven = [each for each in machine.gpus if each.reports(Feature.CUDA) and not each.passed_through]
+    return (
+        gpu.card.index.value if gpu.card.index.known else sum(each.subject < gpu.subject for each in driven)
+    )
+
+
+def _device(machine: Machine, gpu: Part, notes: list[str]) -> dict[str, str]:
+    if not gpu.reports(Feature.CUDA):
+        notes.append(f"{gpu.label} is no CUDA device, so the job still sees every GPU.")
+        return {}
+    if gpu.card.uuid.known:
+        return {"CUDA_VISIBLE_DEVICES": gpu.card.uuid.value}
+    notes.append(f"The UUID of {gpu.label} is unknown, so it is named by its place on the bus.")
+    return {"CUDA_VISIBLE_DEVICES": str(_cuda_index(machine, gpu)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
 def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
     nodes, notes = machine.host.nodes.maybe or {}, []
     home = machine.known_node(gpu)
@@ -67,16 +102,20 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
             )
     else:
         cpus = nearby[0] if nearby else None
+        if cpus is None:
+            notes.append(f"The CPUs near {gpu.label} are unknown, so none are chosen.")
     memory_node = _memory_node(machine, gpu, allowance)
     if memory_node != home:
         notes.append(f"NUMA node {home} has no memory that can be used.")
-    nic, drive = (
-        _share_out(machine, gpu, Kind.NIC, _is_active),
-        _share_out(machine, gpu, Kind.DRIVE, lambda part: True),
-    )
+    nics = _share_out(machine, Kind.NIC, _is_active)
+    near_nic, near_drive = nics.get(gpu), _share_out(machine, Kind.DRIVE, lambda part: True).get(gpu)
+    nic, drive = near_nic.part if near_nic else None, near_drive.part if near_drive else None
+    if near_nic and not near_nic.same_socket:
+        place = "socket" if near_nic.same_socket is False else "NUMA node"
+        notes.append(f"The NIC nearest to {gpu.label}, {near_nic.part.label}, is on another {place}.")
     environment = {
-        "CUDA_VISIBLE_DEVICES": gpu.card.uuid.maybe if gpu.reports(Feature.CUDA) else None,
-        "NCCL_IB_HCA": _hca(nic) if nic else None,
+        **_device(machine, gpu, notes),
+        "NCCL_IB_HCA": _hcas([near.part for near in nics.values()]),
         "DL_AUDIT_GPU": gpu.subject,
         "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,
         "DL_AUDIT_NUMA_NODE": None if memory_node is None else str(memory_node),
@@ -115,36 +154,30 @@ def _is_active(nic: Part) -> bool:
     return not states or any(state is not False for state in states)
 
 
-def _hca(nic: Part) -> str | None:
-    if not nic.on_bus:
-        return f"={nic.label}"
-    ports = [
-        port
+def _hcas(nics: list[Part]) -> str | None:
+    """Those of all the GPUs: NCCL's rings break unless every rank of a node has the same list."""
+    names = [nic.label for nic in nics if not nic.on_bus] + [
+        f"{port.name}:{port.number}"
+        for nic in nics
         for function in nic.functions
         for port in function.ports.maybe or ()
         if port.rdma and port.up is not False
     ]
     # Without the `=`, NCCL matches prefixes, and mlx5_1 would take mlx5_10 too.
-    return "=" + ",".join(f"{port.name}:{port.number}" for port in ports) if ports else None
+    return "=" + ",".join(dict.fromkeys(names)) if names else None
 
 
-def _share_out(machine: Machine, wanted: Part, kind: Kind, usable: Callable[[Part], bool]) -> Part | None:
+def _share_out(machine: Machine, kind: Kind, usable: Callable[[Part], bool]) -> dict[Part, Near]:
     """Deal equally near parts out to the GPUs in turn, so that separate calls do not collide."""
+    dealt: dict[Part, Near] = {}
     taken: Counter[str] = Counter()
     for gpu in machine.gpus:
-        options: list[Near] = [
-            near for near in attempt(machine.neighbours, gpu, kind) or () if usable(near.part)
-        ]
-        choice = min(
-            options,
-            key=lambda near: (near.distance, -_speed(near.part), taken[near.part.subject]),
-            default=None,
-        )
-        if gpu is wanted:
-            return choice.part if choice else None
-        if choice:
-            taken[choice.part.subject] += 1
-    return None
+        if options := [near for near in attempt(machine.neighbours, gpu, kind) or () if usable(near.part)]:
+            dealt[gpu] = min(
+                options, key=lambda near: (near.distance, -_speed(near.part), taken[near.part.subject])
+            )
+            taken[dealt[gpu].part.subject] += 1
+    return dealt
 
 
 def _speed(part: Part) -> float:

@@ -21,15 +21,24 @@ def allowed_nodes() -> frozenset[int] | None:
     return parse_ranges(match[1]) if match else None
 
 
-def bind(cpus: frozenset[int], node: int | None) -> None:
-    """Memory is preferred, not enforced, so that a job larger than its node spills over instead of dying."""
+def bind(cpus: frozenset[int], node: int | None) -> list[str]:
+    """Say what could not be done.
+
+    Memory is preferred, not enforced, so that a job larger than its node spills over instead of dying.
+    """
+    troubles = []
     if usable := cpus & allowed_cpus():
         os.sched_setaffinity(0, usable)
-    if (
-        node is not None
-        and node in (allowed_nodes() or ())
-        and (call := _SET_MEMPOLICY.get(platform.machine()))
-    ):
-        mask = (ctypes.c_ulong * (node // 64 + 2))()
-        mask[node // 64] = 1 << node % 64
-        ctypes.CDLL(None).syscall(call, _MPOL_PREFERRED, mask, ctypes.c_ulong(64 * len(mask)))
+    else:
+        troubles.append("The command is bound to no CPUs: this process may use none that are near the GPU.")
+    if node is not None and not _prefer(node):
+        troubles.append(f"The command's memory could not be bound to NUMA node {node}.")
+    return troubles
+
+
+def _prefer(node: int) -> bool:
+    if node not in (allowed_nodes() or ()) or not (call := _SET_MEMPOLICY.get(platform.machine())):
+        return False
+    mask = (ctypes.c_ulong * (node // 64 + 2))()
+    mask[node // 64] = 1 << node % 64
+    return not ctypes.CDLL(None).syscall(call, _MPOL_PREFERRED, mask, ctypes.c_ulong(64 * len(mask)))

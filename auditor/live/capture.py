@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from auditor.facts import Gap
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 from auditor.model.machine import Machine
 from auditor.model.window import Sample
@@ -26,7 +26,7 @@ def capture(
     use_driver: bool = True,
     progress: Progress = lambda stage, fraction: None,
 ) -> Recording:
-    with closing(Probe(root, Deadline(timeout))) as probe:
+    with closing(Probe(root, Deadline.for_one_audit(timeout))) as probe:
         probe.nvml.withheld = None if use_driver else Gap.NOT_RECORDED
         probe.nvml.warm_up()
         reader = probe.reader()
@@ -45,7 +45,7 @@ def capture(
 
 def look(root: Path, timeout: float) -> Machine:
     """Only what the machine is, from sysfs and NVML: a job that is starting should not wait for the BMC."""
-    with closing(Probe(root, Deadline(timeout))) as probe:
+    with closing(Probe(root, Deadline.for_one_audit(timeout))) as probe:
         probe.runs_commands = False
         probe.nvml.warm_up()
         return assemble.survey(probe.reader())
@@ -67,6 +67,7 @@ class Sampler:
         return sample
 
     def watch(self, seconds: float, progress: Progress) -> None:
+        self._probe.deadline.allow(seconds)
         end, left = time.monotonic() + seconds, seconds
         while left > 0:
             progress("Sampling", 1 - left / seconds)

@@ -1,12 +1,12 @@
 """Runs lspci, nvidia-smi, dmidecode and ipmitool side by side, each against a deadline."""
 
-import os
 import shutil
 import subprocess
 import time
 
 from auditor.facts import Gap
-from auditor.live.child import Child, Deadline
+from auditor.live.child import Child, Output
+from auditor.live.deadline import GRACE_SECONDS, Deadline
 
 Outcome = tuple[str | None, Gap | None, str]
 MAX_OUTPUT_BYTES = 16 << 20
@@ -15,7 +15,7 @@ MAX_OUTPUT_BYTES = 16 << 20
 class Commands:
     def __init__(self, root: str, deadline: Deadline) -> None:
         self._root, self._deadline = root, deadline
-        self._running: dict[str, tuple[Child, int]] = {}
+        self._running: dict[str, tuple[Child, Output]] = {}
         self._abandoned: dict[str, Child] = {}
         self._results: dict[str, tuple[float, Outcome]] = {}
 
@@ -31,29 +31,24 @@ class Commands:
         if not (path := shutil.which(program)):
             self._results[command] = time.monotonic(), (None, Gap.ABSENT, "")
             return
-        output = os.memfd_create(program)  # Unlike a pipe, it never fills up while we do other things.
         try:
-            self._running[command] = (
-                Child([path, *arguments], stdin=subprocess.DEVNULL, stdout=output),
-                output,
-            )
+            child = Child([path, *arguments], self._deadline, stdin=subprocess.DEVNULL)
+            self._running[command] = child, Output(child.process.stdout, MAX_OUTPUT_BYTES)
         except OSError as error:
-            os.close(output)
             self._results[command] = time.monotonic(), (None, Gap.FAILED, error.strerror or "")
 
     def result(self, command: str, *, wait: bool = True) -> Outcome:
         if command in self._running:
             child = self._running[command][0]
-            overdue = time.monotonic() - child.started > self._deadline.timeout
-            if wait or overdue or not child.alive:
-                self._collect(command, self._deadline.wait(child.exits_within, since=child.started))
+            left = child.started + self._deadline.timeout - time.monotonic()
+            if wait or left < 0 or not child.alive:
+                self._collect(command, self._deadline.wait(child.exits_within, left))
         return self._results.get(command, (0, (None, Gap.NOT_RECORDED, "")))[1]
 
     def _collect(self, command: str, finished: bool) -> None:
         child, output = self._running.pop(command)
         child.stop()
-        text = os.pread(output, min(os.fstat(output).st_size, MAX_OUTPUT_BYTES), 0).decode(errors="replace")
-        os.close(output)
+        text = output.text(GRACE_SECONDS if finished else 0)
         outcome: Outcome = text, None, ""
         if not finished:
             outcome, self._abandoned[command] = (None, Gap.TIMEOUT, ""), child

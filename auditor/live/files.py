@@ -1,18 +1,22 @@
 """Bounded reads under a root, with a way out of one that hangs."""
 
 import errno
+import math
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from auditor.facts import Gap
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 
 T = TypeVar("T")
 MAX_TEXT_BYTES, MAX_BINARY_BYTES, MAX_LISTING = 8 << 20, 4096, 100_000
 MAX_STUCK_READS = 3
+# The kernel answers at once or never, and the driver needs most of an audit's time.
+SHARE_OF_TIMEOUT, LEAST_SECONDS = 0.1, 0.2
 _FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _GAPS = {
     errno.ENOENT: Gap.ABSENT,
@@ -34,9 +38,8 @@ class Files:
     def __init__(self, root: str, *, confined: bool = False) -> None:
         """`confined` is for a snapshot, whose links must not lead out to this machine's files."""
         self._prefix, self._confined = os.path.realpath(root).rstrip("/") + "/", confined
-        self._reading: dict[int, str] = {}
+        self._reading: dict[int, tuple[str, float]] = {}  # By thread: what, and since when.
         self._stuck: dict[int, str] = {}
-        self._reads = 0
 
     def read(self, op: str, key: str) -> tuple[Any, Gap | None]:
         if self._stuck and (
@@ -44,7 +47,7 @@ class Files:
         ):
             return None, Gap.TIMEOUT
         thread = threading.get_ident()
-        self._reading[thread] = key
+        self._reading[thread] = key, time.monotonic()
         try:
             return self._read(op, self._prefix + key), None
         except OSError as error:
@@ -52,7 +55,6 @@ class Files:
         except ValueError:  # A NUL in a name that a file gave us.
             return None, Gap.ABSENT
         finally:
-            self._reads += 1
             del self._reading[thread]
             if self._stuck and self._stuck.pop(thread, None) is not None:
                 raise Abandoned
@@ -87,13 +89,13 @@ class Files:
         """Run a source in a thread. If one read hangs, leave the thread behind, and run it again without that
         folder.
         """
-        while True:
-            thread, reads = _SourceThread(source), -1
-            while reads != self._reads or thread.ident not in self._reading:
-                reads = self._reads
-                if deadline.wait(thread.finishes_within):
-                    return thread.result()
-            self._stuck[thread.ident] = self._reading.get(thread.ident, "").rpartition("/")[0]
+        limit, thread = max(SHARE_OF_TIMEOUT * deadline.timeout, LEAST_SECONDS), _SourceThread(source)
+        while not deadline.wait(thread.finishes_within, limit / 4):
+            key, since = self._reading.get(thread.ident or 0, ("", math.inf))
+            if time.monotonic() - since > limit:
+                self._stuck[thread.ident or 0] = key.rpartition("/")[0]
+                thread = _SourceThread(source)
+        return thread.result()
 
 
 class _SourceThread(threading.Thread, Generic[T]):

@@ -23,16 +23,20 @@ class KernelMessages:
         try:
             if self._descriptor is None:
                 self._descriptor, self._lines = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), {}
-            text = _drain(self._descriptor)
+            text, overran = _drain(self._descriptor)
             if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):
                 self.close()  # A plain file under --sysroot can be replaced, so it is read anew each time.
         except OSError as error:
             return None, gap_of(error)
+        if overran:  # With a gap in it, the log must not pass for whole.
+            self._lines = {
+                key: line for key, line in self._lines.items() if not kernel_log.START.search(line)
+            }
         for line in kernel_log.relevant_lines(_FROM_USER_SPACE.sub("", text)):
             if "PCIe Bus Error" in line:
                 continue  # sysfs counts these, and a storm would crowd out the Xids.
             xid = kernel_log.XID.search(line)
-            key = (*xid.groups(), kernel_log.fatality(line)) if xid else line
+            key = (xid[2], *((x.code, x.fatal) for x in kernel_log.xids_in(line))) if xid else line
             if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or xid:
                 self._lines[key] = line
         return "\n".join(self._lines.values()), None
@@ -43,15 +47,17 @@ class KernelMessages:
             self._descriptor = None
 
 
-def _drain(descriptor: int) -> str:
-    records = []
+def _drain(descriptor: int) -> tuple[str, bool]:
+    """The new records, and whether some were overwritten before they could be read."""
+    records, overran = [], False
     for _ in range(MAX_RECORDS_AT_ONCE):
         try:
             records.append(os.read(descriptor, 8192))
-        except BrokenPipeError:  # Records were overwritten; the next read starts at the oldest left.
+        except BrokenPipeError:  # The next read starts at the oldest record left.
+            overran = True
             continue
         except BlockingIOError:
             break
         if not records[-1]:
             break
-    return b"".join(records).decode(errors="replace")
+    return b"".join(records).decode(errors="replace"), overran

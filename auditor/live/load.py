@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from auditor.facts import reaches
-from auditor.live.child import Worker, WorkerDied, WorkerHung
+from auditor.facts import Gap, reaches
 from auditor.live.probe import Probe
+from auditor.live.worker import Worker, WorkerFailed
 from auditor.model.driver import Copy, GpuState, LoadResult
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
@@ -42,6 +42,7 @@ class LoadTest:
         try:
             self._start()
             self._seconds, self._end = seconds, time.monotonic() + seconds
+            self._probe.deadline.allow(seconds)
             self._measure_copies()
             self._heat()
             self._sample(True, True)
@@ -59,9 +60,11 @@ class LoadTest:
         for gpu, result in self._results.items():
             result.skipped = self._reason_to_skip(gpu, states.get(gpu.subject, GpuState()))
             if not result.skipped:
-                self._workers[gpu] = Worker(
-                    "cuda_worker.py", gpu.subject, *map(str, gpu.function.local_cpus.maybe or ())
-                )
+                cpus = map(str, gpu.function.local_cpus.maybe or ())
+                try:
+                    self._workers[gpu] = Worker(self._probe.deadline, "cuda_worker.py", gpu.subject, *cpus)
+                except WorkerFailed as error:
+                    result.skipped = _blame(error)
         self._progress("Starting CUDA", 0)
         self._ask(list(self._workers), "open")
 
@@ -89,9 +92,9 @@ class LoadTest:
         answers = {}
         for gpu in filter(self._workers.__contains__, gpus):
             try:
-                answer = self._workers[gpu].receive(self._probe.deadline)
-            except (WorkerHung, WorkerDied) as error:
-                answer = {"error": f"CUDA failed ({error})"}
+                answer = self._workers[gpu].receive()
+            except WorkerFailed as error:
+                answer = {"error": _blame(error)}
             if "error" not in answer:
                 answers[gpu] = answer
             else:
@@ -137,6 +140,11 @@ class LoadTest:
             )
             for gpu, answer in heated.items():
                 self._results[gpu].heated_seconds += answer["seconds"]
+
+
+def _blame(error: WorkerFailed) -> str:
+    culprit = {Gap.INTERNAL: "dl-audit had an internal error", Gap.OUT_OF_TIME: "time ran out"}
+    return f"{culprit.get(error.gap, 'CUDA failed')} ({error})"
 
 
 def _danger(gpu: Part, state: GpuState) -> str:

@@ -1,12 +1,17 @@
 """Keeps one NVML worker, and keeps a GPU that hangs or crashes it from taking the others along."""
 
+import contextlib
+import logging
 import os
+import time
 from typing import Any
 
 from auditor.facts import Gap
-from auditor.live.child import Deadline, Worker, WorkerDied, WorkerHung
+from auditor.live.deadline import GRACE_SECONDS, Deadline
+from auditor.live.worker import Worker, WorkerFailed
 
 Outcome = tuple[dict[str, Any] | None, Gap | None, str]
+log = logging.getLogger(__name__)
 MAX_HANGS = 2  # After two GPUs, it is the driver; waiting for each of the rest would take minutes.
 
 
@@ -18,13 +23,18 @@ class NvmlSession:
         self._initialised = False
         self._failures: dict[str, Outcome] = {}
         self._libraries: dict[str, int | None] = {}
+        self._xids: dict[str, dict[str, float]] = {}  # When each GPU last told of each code.
+        self._own_fault = ""
         self.resting: set[str] = set()  # GPUs that are being left to fall asleep.
         self.withheld: Gap | None = None  # Why the driver is to be left alone for now.
 
     def warm_up(self) -> None:
         """Start the worker, which touches no driver until it is asked."""
         if not (self._worker or self.withheld or self.stuck):
-            self._worker, self._initialised = Worker("nvml_worker.py"), False
+            try:
+                self._worker, self._initialised = Worker(self._deadline, "nvml_worker.py"), False
+            except WorkerFailed as error:
+                self._give_up("", error)
 
     @property
     def stuck(self) -> bool:
@@ -51,6 +61,8 @@ class NvmlSession:
             self._failures[""] = None, Gap.TIMEOUT, "an earlier call is still stuck"
             return self._failures[""]
         self.warm_up()
+        if not self._worker:
+            return self._failures[""]
         if not self._initialised and request != "system" and (self.ask("system")[1] or not self._initialised):
             return self._failures.setdefault("", (None, Gap.FAILED, "NVML no longer starts"))
         try:
@@ -58,10 +70,11 @@ class NvmlSession:
             if request == "system" and "Init" not in answer:
                 self._initialised = True
                 self._libraries = {path: _inode(path) for path in self._exchange("library")["paths"]}
-        except (WorkerHung, WorkerDied) as error:
-            return self._give_up(
-                target, Gap.TIMEOUT if isinstance(error, WorkerHung) else Gap.CRASHED, str(error)
-            )
+            if request.startswith("health/"):
+                self._collect_xids(self._worker)
+                answer["Xids"] = dict(self._xids.get(target, {}))
+        except WorkerFailed as error:
+            return self._give_up(target, error)
         if "Init" in answer:
             self.release()
         return answer, None, ""
@@ -69,12 +82,21 @@ class NvmlSession:
     def _exchange(self, request: str) -> dict[str, Any]:
         assert self._worker
         self._worker.send(request)
-        return self._worker.receive(self._deadline)
+        return self._worker.receive()
 
-    def _give_up(self, target: str, gap: Gap, detail: str) -> Outcome:
+    def _collect_xids(self, worker: Worker) -> None:
+        worker.send("xids")
+        for address, codes in worker.receive().items():
+            self._xids.setdefault(address, {}).update(dict.fromkeys(map(str, codes), round(time.time(), 3)))
+
+    def _give_up(self, target: str, error: WorkerFailed) -> Outcome:
         self.release(seconds=0)
-        self._failures[target] = None, gap, detail
-        if sum(failure[1] is Gap.TIMEOUT for failure in self._failures.values()) >= MAX_HANGS:
+        if error.gap is Gap.INTERNAL and str(error) != self._own_fault:
+            self._own_fault = str(error)
+            log.error("internal error in the NVML worker, which is no fault of the GPUs: %s", error)
+        self._failures[target] = None, error.gap, str(error)
+        hangs = [failure for failure in self._failures.values() if failure[1] is Gap.TIMEOUT]
+        if len(hangs) >= MAX_HANGS or error.gap is Gap.OUT_OF_TIME:
             self._failures[""] = self._failures[target]
         return self._failures[target]
 
@@ -88,9 +110,12 @@ class NvmlSession:
         try:
             return old is None or (self.ask("system")[1] is None and self._initialised)
         finally:
-            self._dismiss(old, 1.0)
+            if old and self._initialised:
+                with contextlib.suppress(WorkerFailed):
+                    self._collect_xids(old)
+            self._dismiss(old, GRACE_SECONDS)
 
-    def release(self, seconds: float = 1.0) -> None:
+    def release(self, seconds: float = GRACE_SECONDS) -> None:
         worker, self._worker = self._worker, None
         self._initialised, self._libraries = False, {}
         self._dismiss(worker, seconds)

@@ -17,7 +17,7 @@ else:
 
 Answer = dict[str, Any]
 Field, Return = api.Field, api.Return
-MAX_FANS = 8
+MAX_FANS, MAX_EVENTS_AT_ONCE = 8, 1000
 NVLINKS_BEFORE_BLACKWELL = 18
 # The fields that count a link's errors, and the one that counts its recoveries: up to Hopper, then after.
 _NVLINK_COUNTERS = (
@@ -25,19 +25,31 @@ _NVLINK_COUNTERS = (
     (
         (
             Field.NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
+            Field.NVLINK_COUNT_BUFFER_OVERRUN_ERRORS,
             Field.NVLINK_COUNT_RCV_ERRORS,
+            Field.NVLINK_COUNT_RCV_REMOTE_ERRORS,
+            Field.NVLINK_COUNT_RCV_GENERAL_ERRORS,
             Field.NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+            Field.NVLINK_COUNT_EFFECTIVE_ERRORS,
+            Field.NVLINK_COUNT_SYMBOL_ERRORS,
         ),
         Field.NVLINK_COUNT_LINK_RECOVERY_EVENTS,
     ),
 )
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_KEPT_MEMBERS = ("busId", "pciDeviceId", "total", "bar1Total", "gpu", "isC2cEnabled", "state", "status")
+_KEPT_MEMBERS = (
+    "busId", "pciDeviceId", "total", "bar1Total", "gpu", "isC2cEnabled", "state", "status", "healthMask",
+    "bThresholdExceeded",
+)  # fmt: skip
 _IDENTITY = (
     "GetPciInfo", "GetIndex", "GetName", "GetUUID", "GetSerial", "GetVbiosVersion", "GetMemoryInfo",
     "GetBAR1MemoryInfo", "GetMaxPcieLinkWidth", "GetMaxPcieLinkGeneration", "GetGpuMaxPcieLinkGeneration",
     "GetNumFans", "GetFanSpeed", "GetPowerManagementDefaultLimit", "GetC2cModeInfoV", "GetVirtualizationMode",
     "GetPersistenceMode", "GetMigMode",
+)  # fmt: skip
+_HEALTH = (
+    "GetPcieReplayCounter", "GetRemappedRows", "GetRetiredPagesPendingStatus", "GetRepairStatus",
+    "GetUnrepairableMemoryFlag_v1",
 )  # fmt: skip
 
 
@@ -51,10 +63,25 @@ def failed(result: Any) -> bool:
     return type(result) is dict and "error" in result
 
 
+def is_routine(result: Any) -> bool:
+    """Whether it only says that there is no such reading."""
+    return failed(result) and result["error"] in api.ROUTINE
+
+
 def address_of(pci_info: Any) -> str | None:
     """NVML's `00000000:3B:00.0` as sysfs writes it."""
     domain, _, rest = plain(pci_info).get("busId", "").lower().partition(":")
     return f"{domain.lstrip('0'):0>4}:{rest}" if rest else None
+
+
+def value_of(field: Any) -> Any:
+    if field.nvmlReturn or field.valueType >= len(_VALUE_MEMBERS):
+        return {"error": field.nvmlReturn or Return.NOT_SUPPORTED}
+    return getattr(field.value, _VALUE_MEMBERS[field.valueType])
+
+
+def pointer(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value
 
 
 def throttle_fields(version: str) -> list[int]:
@@ -76,13 +103,14 @@ class Gateway:
         self.gpus: dict[str, Gpu] = {}
         self.started = False
         self.throttle_fields: list[int] = []
+        self.event_set: Any = None
 
     def call(self, function: str, *arguments: Any) -> Any:
         try:
             return getattr(pynvml, function)(*arguments)
         except pynvml.NVMLError as error:
             return {"error": error.value}
-        except AttributeError:  # An older binding.
+        except (AttributeError, pynvml.NVMLLibraryMismatchError):  # An older binding, or an older library.
             return {"error": Return.FUNCTION_NOT_FOUND}
         except UnicodeDecodeError:  # WSL2 has returned names that are not text.
             return {"error": Return.UNKNOWN}
@@ -95,15 +123,37 @@ class Gateway:
             return self.system()
         if group == "library":
             return {"paths": library_paths()}
+        if group == "xids":
+            return self.new_xids()
         if not (gpu := self.gpus.get(target)):
             handle = self.handle_of(target)
             if failed(handle):
                 return {"GetHandle": handle}
             gpu = Gpu(self, handle)
             self.gpus[address_of(self.call("nvmlDeviceGetPciInfo", handle)) or target] = gpu
+            self.listen_to(handle)
         gpu.answer = {}
         {"identity": gpu.identity, "state": gpu.state, "health": gpu.health, "users": gpu.users}[group]()
         return gpu.answer
+
+    def listen_to(self, handle: Any) -> None:
+        """Xids come as events too, which need no kernel log."""
+        if self.event_set is None:
+            self.event_set = self.call("nvmlEventSetCreate")
+        if not failed(self.event_set):
+            self.call("nvmlDeviceRegisterEvents", handle, api.XID_EVENT, self.event_set)
+
+    def new_xids(self) -> Answer:
+        found: dict[str, list[int]] = {}
+        if self.event_set is None or failed(self.event_set):
+            return found
+        addresses = {pointer(gpu.handle): address for address, gpu in self.gpus.items()}
+        for _ in range(MAX_EVENTS_AT_ONCE):
+            if failed(event := self.call("nvmlEventSetWait_v2", self.event_set, 0)):
+                break
+            if (address := addresses.get(pointer(event.device))) and event.eventData != api.UNKNOWN_XID:
+                found.setdefault(address, []).append(event.eventData)
+        return found
 
     def handle_of(self, target: str) -> Any:
         """Only the survey asks by index. Indices close up when a GPU is lost, so samples ask by address."""
@@ -150,13 +200,23 @@ class Gpu:
             self.unsupported[key] = result
         return None
 
+    def ask_into(self, call: str, shape: str) -> bool:
+        """Make a call that fills in a struct, and say whether it did."""
+        if not hasattr(pynvml, shape):  # An older binding.
+            return False
+        struct = getattr(pynvml, shape)()
+        outcome = self.gateway.call(f"nvmlDevice{call}", self.handle, ctypes.byref(struct))
+        self.answer[call] = outcome if failed(outcome) else plain(struct)
+        return not failed(outcome)
+
     def fields(self, ids: list[Any]) -> dict[tuple[int, int], Any]:
+        """Each value or error, but for the fields that this GPU does not have."""
         values = self.gateway.call("nvmlDeviceGetFieldValues", self.handle, ids)
-        return {
-            (field.fieldId, field.scopeId): getattr(field.value, _VALUE_MEMBERS[field.valueType])
-            for field in (() if failed(values) else values)
-            if field.nvmlReturn == 0 and field.valueType < len(_VALUE_MEMBERS)
-        }
+        if failed(values):
+            results = {each if isinstance(each, tuple) else (each, 0): values for each in ids}
+        else:
+            results = {(field.fieldId, field.scopeId): value_of(field) for field in values}
+        return {key: result for key, result in results.items() if not is_routine(result)}
 
     def ask_fields(self, *ids: int) -> None:
         self.answer |= {api.field_key(field): value for (field, _), value in self.fields(list(ids)).items()}
@@ -189,8 +249,9 @@ class Gpu:
             self.ask(call)
 
     def health(self) -> None:
-        for call in ("GetPcieReplayCounter", "GetRemappedRows", "GetRetiredPagesPendingStatus"):
+        for call in _HEALTH:
             self.ask(call)
+        self.ask_into("GetSramEccErrorStatus", "c_nvmlEccSramErrorStatus_v1_t")
         if self.ask("GetEnforcedPowerLimit") is None:
             self.ask("GetPowerManagementLimit")
         for kind in api.MemoryErrorType:
@@ -203,20 +264,13 @@ class Gpu:
             *api.REMAP_FIELDS,
             Field.GET_GPU_RECOVERY_ACTION,
             *self.gateway.throttle_fields,
+            Field.PCIE_L0_TO_RECOVERY_COUNTER,
+            *api.PCIE_CORRECTABLE_FIELDS,
+            *api.PCIE_UNCORRECTABLE_FIELDS,
         )
-        self.fabric()
+        if not self.ask_into("GetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t"):
+            self.ask_into("GetGpuFabricInfo", "c_nvmlGpuFabricInfo_t")
         self.nvlinks()
-
-    def fabric(self) -> None:
-        for call, shape in (
-            ("GetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t"),
-            ("GetGpuFabricInfo", "c_nvmlGpuFabricInfo_t"),
-        ):
-            info = getattr(pynvml, shape)()
-            outcome = self.gateway.call(f"nvmlDevice{call}", self.handle, ctypes.byref(info))
-            self.answer[call] = outcome if failed(outcome) else plain(info)
-            if not failed(outcome):
-                return
 
     def nvlinks(self) -> None:
         states = {}
@@ -246,16 +300,20 @@ class Gpu:
             for link in links
             for counter in api.NvLinkErrorCounter
         }
-        counts = {key: count for key, count in answers.items() if not failed(count)}
+        counts = {key: count for key, count in answers.items() if not is_routine(count)}
         self.note_nvlink_errors(counts, api.NvLinkErrorCounter.DL_RECOVERY)
 
-    def note_nvlink_errors(self, counts: dict[tuple[int, int], int], recoveries: int) -> None:
-        if counts:
-            self.answer["NvLinkErrors"] = sum(n for (kind, _), n in counts.items() if kind != recoveries)
-            self.answer["NvLinkRecoveries"] = sum(n for (kind, _), n in counts.items() if kind == recoveries)
+    def note_nvlink_errors(self, counts: dict[tuple[int, int], Any], recoveries: int) -> None:
+        for name, of_recoveries in (("NvLinkErrors", False), ("NvLinkRecoveries", True)):
+            if chosen := [
+                count for (kind, _), count in counts.items() if (kind == recoveries) == of_recoveries
+            ]:
+                self.answer[name] = next(filter(failed, chosen), None) or sum(chosen)
 
     def users(self) -> None:
         processes = self.gateway.call("nvmlDeviceGetComputeRunningProcesses", self.handle)
+        if is_routine(processes):
+            processes = self.gateway.call("nvmlDeviceGetComputeRunningProcesses_v2", self.handle)
         self.answer["GetComputeRunningProcesses"] = processes if failed(processes) else len(processes)
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from auditor.facts import Gap
 from auditor.live import process
-from auditor.live.child import Deadline
 from auditor.live.commands import Commands
+from auditor.live.deadline import Deadline
 from auditor.live.files import Files
 from auditor.live.kmsg import KernelMessages
 from auditor.live.nvml_session import NvmlSession

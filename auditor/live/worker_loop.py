@@ -29,6 +29,11 @@ class Channel:
             self._spoke = time.monotonic()
 
     def serve(self, answer: Callable[[str], dict[str, Any]]) -> None:
+        self._out.write(b"{}\n")  # From here on, a hang or a crash is the driver's.
         for line in sys.stdin:
             self._spoke = time.monotonic()
-            self._out.write(json.dumps(answer(line.strip())).encode() + b"\n")
+            try:
+                reply = json.dumps(answer(line.strip()))
+            except Exception as error:
+                reply = json.dumps({"internal_error": repr(error)})
+            self._out.write(reply.encode() + b"\n")

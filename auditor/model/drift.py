@@ -20,6 +20,7 @@ _UNLISTED = re.compile(r"Device [0-9a-f]{4}$")  # What lspci calls a device that
 class Change(Enum):
     MISSING = "missing"
     WORSE = "worse"
+    OTHER_THAN_ORDERED = "other than ordered"
     CHANGED = "changed"
     REPLACED = "replaced"  # The same kind of part with another serial, slot or firmware.
     UNKNOWN = "unknown"
@@ -121,8 +122,14 @@ def _devices(kind: Kind, wanted: Layout, found: Layout) -> Iterator[Difference]:
     if kind in wanted.complete:
         for device in added:
             yield Difference(
-                Change.CHANGED, Verb.HAS, f"{describe(device)} in addition", device.address or "machine"
+                _unasked(should), Verb.HAS, f"{describe(device)} in addition", device.address or "machine"
             )
+
+
+def _unasked(wanted: list[Device]) -> Change:
+    """An order is written by hand, and knows no addresses. What differs from it is wrong, even if better."""
+    is_order = bool(wanted) and not any(device.address or device.name for device in wanted)
+    return Change.OTHER_THAN_ORDERED if is_order else Change.CHANGED
 
 
 def _is_model(wanted: str, found: str) -> bool:
@@ -145,7 +152,9 @@ def _identity(before: Device, now: Device) -> Iterator[Difference]:
         yield _unknown(f"the model of {name}")
     if same_model is False:
         yield Difference(
-            Change.CHANGED, Verb.HAS, f"{now.model or now.id} as {name}, not {before.model or before.id}"
+            Change.OTHER_THAN_ORDERED if now.kind is Kind.GPU else _unasked([before]),
+            Verb.HAS,
+            f"{now.model or now.id} as {name}, not {before.model or before.id}",
         )
     elif before.serial and now.serial and before.serial != now.serial:
         yield Difference(Change.REPLACED, Verb.HAS, f"another card of the same model as {name}")
@@ -162,7 +171,7 @@ def _link(before: Device, now: Device) -> Iterator[Difference]:
     if any(should and not has for should, has in figures):
         yield _unknown(f"the link of {describe(now)}")
     elif steps := [has - should for should, has in figures if should and has and has != should]:
-        change = Change.WORSE if min(steps) < 0 else Change.CHANGED
+        change = Change.WORSE if min(steps) < 0 else _unasked([before])
         yield Difference(
             change, Verb.HAS, f"{describe(now)} at {link_of(now)}, not {link_of(before)}", of_link=True
         )

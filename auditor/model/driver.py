@@ -42,6 +42,23 @@ class FabricState(Enum):
     COMPLETE = "complete"
 
 
+class FabricHealth(Enum):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    UNHEALTHY = "unhealthy"
+
+
+class Recovery(Enum):
+    """What the driver says that a GPU needs."""
+
+    NONE = "nothing"
+    RESET = "a reset"
+    BUS_RESET = "a reset of its bus"
+    REBOOT = "a reboot"
+    DRAIN_PEERS = "an end to its peer-to-peer jobs"
+    RECOVER_DOMAIN = "a restart of its IMEX domain"
+
+
 class Fault(Enum):
     """What is wrong with the driver, or with its hold on one GPU."""
 
@@ -51,6 +68,7 @@ class Fault(Enum):
     MISMATCH = "mismatched"
     HUNG = "not answering"
     CRASHED = "crashing"
+    INTERNAL = "unread, through an internal error of dl-audit"
     LOST = "lost"
     RESET_REQUIRED = "in need of a reset"
     UNPOWERED = "short of power"
@@ -142,17 +160,25 @@ class GpuHealth(Struct):
     """Counters and settings, which change slowly and cost more to read."""
 
     replays: Fact[int] = NO_READINGS
+    # The GPU's own counts for its PCIe link.
+    link_errors: Fact[dict[str, int]] = NO_READINGS  # By kind. One bad packet counts as several.
+    link_uncorrectable_errors: Fact[int] = NO_READINGS
+    link_recoveries: Fact[int] = NO_READINGS
     corrected_errors: Fact[int] = NO_READINGS
     uncorrected_errors: Fact[int] = NO_READINGS
     remap: Fact[Remap] = NO_READINGS
     retirement_pending: Fact[bool] = NO_READINGS
     sram_worn_out: Fact[bool] = NO_READINGS
-    asks_for_reset: Fact[bool] = NO_READINGS
+    unrepairable: Fact[bool] = NO_READINGS
+    repair_pending: Fact[bool] = NO_READINGS
+    recovery: Fact[Recovery] = NO_READINGS
+    xid_events: Fact[dict[int, float]] = NO_READINGS  # When each Xid last came, while we were listening.
     nvlinks: Fact[dict[int, bool]] = _NO_NVLINK  # Whether each link is active.
     nvlink_errors: Fact[int] = _NO_NVLINK
     nvlink_recoveries: Fact[int] = _NO_NVLINK
     fabric_state: Fact[FabricState] = NO_READINGS
     fabric_error: Fact[str] = NO_READINGS  # Empty on success.
+    fabric_health: Fact[FabricHealth] = NO_READINGS
     limit_watts: Fact[float] = NO_READINGS
     manual_fans: Fact[bool] = NO_READINGS
     throttled_seconds: Fact[dict[str, float]] = NO_READINGS

@@ -154,3 +154,21 @@ def bottleneck(part: Part, window: Window) -> tuple[int, int] | None:
     """The generation and width of the slowest hop."""
     link = slowest_link(part, window)
     return carrying(link, window) if link else None
+
+
+def worst_of(links: Sequence[Link], settled: Sequence[Mapping[str, Running]]) -> dict[str, Running]:
+    """Each link at the end of a window, unless it carried work more slowly at some time before."""
+    return {link.subject: _worst(link, [each[link.subject] for each in settled]) for link in links}
+
+
+def _worst(link: Link, history: list[Running]) -> Running:
+    def capacity(running: Running) -> tuple[int, int]:
+        return running.width.value, running.generation.value
+
+    last = history[-1]
+    working = [r for r in history if r.width.known and r.generation.known and (r.awake or not link.gpu)]
+    if not working or last.all_ones:
+        return last
+    worst = min(working, key=capacity)
+    has_recovered = capacity(worst) < capacity(working[-1]) or not last.width.known
+    return worst if has_recovered or worst.width.value < last.width.value else last

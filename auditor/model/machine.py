@@ -66,7 +66,9 @@ class Machine:
         notes: Sequence[str],
         surveyed: float,
         seen_before: Sequence[Identity],
+        is_live: bool,
     ) -> None:
+        self.is_live: Final = is_live  # Surveyed by us, now or in a recording, and not from dumps alone.
         self.sources: Final = sources
         self.notes: Final = notes
         self.surveyed: Final = surveyed  # On the clock of the samples.

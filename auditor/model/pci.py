@@ -75,6 +75,7 @@ class Function(Struct):
     speed_frozen: Fact[bool] = NO_LINK
     bandwidth: Fact[float] = NO_LINK  # GB/s: all that hwloc knows of a link.
     acs_control: Fact[int] = not_recorded("the ports' ACS settings", LSPCI)
+    has_aer_service: Fact[bool] = _NO_DETAIL  # Of a root port.
     iommu_grouped: Fact[bool] = _NO_DETAIL
     iommu_domain: Fact[str] = not_recorded("the GPUs' IOMMU domains", "sudo dl-audit now")
     bars: Fact[Bars] = not_recorded("the GPU's BARs", LSPCI)

@@ -18,6 +18,39 @@ class Severity(Enum):
         return ("info", "warning", "critical").index(self.value)
 
 
+class Area(Enum):
+    LINKS = "links"
+    PLACEMENT = "placement"
+    COOLING = "cooling"
+    POWER = "power"
+    ERRORS = "errors"
+    FABRIC = "fabric"
+    HOST = "host"
+
+
+class Action(Enum):
+    """What it takes to mend a failure."""
+
+    WATCH = "watch"
+    CONFIGURE = "configure"
+    RESTART_JOB = "restart_job"
+    RESET_GPU = "reset_gpu"
+    REBOOT = "reboot"
+    SERVICE = "service"
+    REDESIGN = "redesign"
+
+
+class Lasts(Enum):
+    """What counts as evidence that a failure has ended."""
+
+    UNTIL_GONE = "until_gone"
+    UNTIL_PASS = "until_pass"
+    UNTIL_PASS_OR_BOOT = "until_pass_or_boot"
+    UNTIL_PASS_UNDER_LOAD = "until_pass_under_load"
+    UNTIL_QUIET = "until_quiet"
+    UNTIL_BOOT = "until_boot"
+
+
 class Evidence(Struct, frozen=True):
     source: str
     name: str
@@ -44,6 +77,10 @@ class Result(Struct, frozen=True):
     waiver_reason: str | None = None
     brief: str | None = None
     caused_by: ResultKey | None = None
+    action: Action | None = None
+    lasts: Lasts | None = None
+    since: float | None = None
+    standing: bool = False  # It was seen earlier, and nothing has shown that it ended.
 
     @property
     def key(self) -> ResultKey:
@@ -59,3 +96,8 @@ class Result(Struct, frozen=True):
     @property
     def is_finding(self) -> bool:
         return self.verdict == "fail" and not self.waived
+
+    def as_unknown(self, why: str, how: str) -> "Result":
+        return Result(
+            self.check, "unknown", self.severity, False, self.subject, self.affects, f"{why} {how}", how, []
+        )

@@ -1,22 +1,26 @@
 """Arithmetic that the checks and the report's rows share: errors, ports and bandwidth."""
 
-from collections.abc import Callable
 from operator import attrgetter
 from typing import Literal
 
-from auditor.facts import first
+from auditor.facts import attempt, first
 from auditor.model import linkstate, pci
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
 from auditor.model.pci import Port
-from auditor.model.window import Checkup, ErrorCounts, Window
+from auditor.model.window import Checkup, Counter, ErrorCounts, Window
 
 UNCOUNTED = ErrorCounts()
+ErrorKind = Literal["correctable", "uncorrectable"]
 
 
-def error_counter(
-    link: Link, machine: Machine, kind: Literal["correctable", "uncorrectable"]
-) -> Callable[[Checkup], int | None]:
+def kernel_counts_errors(link: Link, machine: Machine) -> bool:
+    """Where the firmware keeps AER for itself, the kernel's counters are there, and stay at zero."""
+    root = attempt(machine.tree.root_port, link.device)
+    return root is not None and root.has_aer_service.maybe is not False
+
+
+def error_counter(link: Link, machine: Machine, kind: ErrorKind) -> Counter:
     """A link's errors: both ends', and what its root port counted beyond the links that are watched."""
     own, own_below = attrgetter(f"{kind}.maybe"), attrgetter(f"{kind}_below.maybe")
     root = link.port if link.port and machine.tree.role(link.port) is pci.Role.ROOT else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from auditor.facts import Fact, not_recorded
-from auditor.model.driver import GpuHealth, GpuState, LoadResult
+from auditor.model.driver import GpuHealth, GpuState, LoadResult, Recovery
 from auditor.model.host import Sensor
 from auditor.model.pci import NO_LINK, Port
 
@@ -35,6 +35,13 @@ class Xid(Struct, frozen=True):
     line: str
     from_switch: bool = False
     fatal: bool | None = None  # Where the line says.
+    recovery: Recovery | None = None  # Likewise.
+    seconds: float | None = None
+    source: str = "kernel-log"
+
+    @property
+    def event(self) -> str:
+        return f"{self.address} Xid {self.code} at {self.seconds}"
 
 
 class LoggedErrors(Struct):
@@ -52,6 +59,7 @@ class KernelLog(Struct):
     errors: dict[str, LoggedErrors] = {}
     default_domain: str | None = None
     iommu_grouped: set[str] = set()
+    has_start: bool = False  # Whether it goes back to the boot, or to the loading of the GPUs' driver.
 
     def joined(self, other: "KernelLog") -> "KernelLog":
         """Two views of one boot, such as dmesg and the journal."""
@@ -63,6 +71,7 @@ class KernelLog(Struct):
             other.errors | self.errors,
             self.default_domain or other.default_domain,
             self.iommu_grouped | other.iommu_grouped,
+            self.has_start or other.has_start,
         )
 
 
@@ -80,6 +89,21 @@ class Checkup(Struct, frozen=True):
 
     def health(self, gpu: str) -> GpuHealth:
         return self.gpus.get(gpu, _NO_HEALTH)
+
+    @property
+    def xids(self) -> list[Xid]:
+        """Those in the log, which says more about them, and then those that only the driver told of."""
+        logged = self.log.value.xids if self.log.known else []
+        known = {(xid.address, xid.code) for xid in logged}
+        return logged + [
+            Xid(address, code, f"Xid {code}", seconds=seconds, source=health.xid_events.source)
+            for address, health in self.gpus.items()
+            for code, seconds in (health.xid_events.maybe or {}).items()
+            if (address, code) not in known
+        ]
+
+
+Counter = Callable[[Checkup], int | None]
 
 
 class Sample(Struct, frozen=True):
@@ -136,11 +160,20 @@ class Window(Struct, frozen=True, kw_only=True):
     def health(self, gpu: str) -> GpuHealth:
         return self.checkup.health(gpu)
 
-    def growth(self, counter: Callable[[Checkup], int | None]) -> int | None:
+    def growth(self, counter: Counter) -> int | None:
         """How much a counter grew over all checkups; None unless it was read twice."""
         return _growth(self.checkups, counter)
 
-    def rate(self, counter: Callable[[Checkup], int | None]) -> float | None:
+    def last(self, counter: Counter) -> int | None:
+        """A counter as it was last read."""
+        return next((value for value in map(counter, reversed(self.checkups)) if value is not None), None)
+
+    def was_reset(self, counter: Counter) -> bool:
+        """Whether a counter has just fallen, which hides what it counted before."""
+        before, now = counter(self.checkups[-2:][0]), counter(self.checkup)
+        return before is not None and now is not None and now < before
+
+    def rate(self, counter: Counter) -> float | None:
         """Growth a minute, over at least a minute, so that one error in a short window is no storm."""
         now, start = self.checkup.time, len(self.checkups) - 1
         while start > 0 and now - self.checkups[start].time < RATE_SECONDS:
@@ -149,7 +182,7 @@ class Window(Struct, frozen=True, kw_only=True):
         return None if grown is None else grown * 60 / max(now - self.checkups[start].time, RATE_SECONDS)
 
 
-def _growth(checkups: Sequence[Checkup], counter: Callable[[Checkup], int | None]) -> int | None:
+def _growth(checkups: Sequence[Checkup], counter: Counter) -> int | None:
     total = previous = None
     for checkup in checkups:
         if (value := counter(checkup)) is not None:

@@ -16,23 +16,31 @@ def plain(text: str) -> str:
 
 
 def line(report: Report) -> str:
+    prefix = f"{report.status.upper()}: "
     if report.status in ("ok", "unknown"):
-        gpus = wording.count(len(report.gpus), "GPU") if report.gpus else "no GPU found"
-        return f"{report.status.upper()}: {gpus}, {phrases.tally(report)}"[:MAX_LENGTH]
+        return _fitted(prefix + _nothing_found(report))
     worst, *others = [fault.cause for fault in faults.unwaived(report) if fault.severity.rank]
     tail = f" (+{len(others)})" if others else ""
-    text = plain(f"{report.status.upper()}: {worst.check} {pci.short(worst.subject)}: {worst.brief}")
-    room = MAX_LENGTH - len(tail)
+    return _fitted(f"{prefix}{worst.check} {pci.short(worst.subject)}: {worst.brief}", tail)
+
+
+def _nothing_found(report: Report) -> str:
+    subject = report.why_unknown or wording.count(len(report.gpus), "GPU")
+    return "; ".join([f"{subject}, {phrases.tally(report)}", *phrases.unchecked(report)])
+
+
+def _fitted(text: str, tail: str = "") -> str:
+    text, room = plain(text), MAX_LENGTH - len(tail)
     return (text if len(text) <= room else text[: room - 3].rstrip() + "...") + tail
 
 
-def nagios_code(report: Report, fail_on: Severity) -> int:
-    code = report.exit_code(fail_on)
+def nagios_code(report: Report, fail_on: Severity, *, strict: bool = False) -> int:
+    code = report.exit_code(fail_on, strict=strict)
     return 2 if code == 1 and report.status == "critical" else code
 
 
-def nagios(report: Report, fail_on: Severity) -> str:
-    code = nagios_code(report, fail_on)
+def nagios(report: Report, fail_on: Severity, *, strict: bool = False) -> str:
+    code = nagios_code(report, fail_on, strict=strict)
     headline = report.summary
     if code in (1, 2):
         worst = faults.unwaived(report)[0].cause
@@ -47,5 +55,5 @@ def nagios(report: Report, fail_on: Severity) -> str:
         plain(f"{f.severity.value.upper()} {f.check} {f.subject}: {f.message}") for f in report.findings
     ]
     return "\n".join(
-        [f"DL-AUDIT {_NAGIOS_STATES[code]} - {plain(headline)} ({phrases.tally(report)}) | {data}", *details]
+        [f"DL-AUDIT {_NAGIOS_STATES[code]} - {plain(headline)} ({phrases.scope(report)}) | {data}", *details]
     )

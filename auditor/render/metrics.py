@@ -23,6 +23,8 @@ class Definition(NamedTuple):
 
 METRICS = {
     "status": Definition("", "The node's status: 0 ok, 1 unknown, 2 warning, 3 critical."),
+    "coverage": Definition("area state", "1 for each area that applies: checked, partial or unchecked."),
+    "check_disabled": Definition("check", "1 for each check that the configuration disables."),
     "finding": Definition("check severity subject", "1 for each failing result that is not waived."),
     "finding_gpu": Definition("check subject address", "1 for each GPU that a finding affects."),
     "cause": Definition("check subject", "1 for each finding that no other finding explains."),
@@ -30,6 +32,9 @@ METRICS = {
     "results": Definition("check verdict", "The number of results."),
     "gpu_info": Definition(
         "address index UUID model slot numa_node", "1 for each GPU, lost ones too. The join table."
+    ),
+    "gpu_unread": Definition(
+        "address", "1 if the GPU should give a temperature or throttle flags, and gives neither."
     ),
     "gpu_temperature_celsius": Definition("address sensor", "The temperature of the core and of the memory."),
     "gpu_throttled": Definition(
@@ -74,6 +79,9 @@ METRICS = {
     "layout_info": Definition("fingerprint", "1. Machines that are built alike share a fingerprint."),
     "paused": Definition("", "1 while the daemon has let go of the driver."),
     "stale": Definition("", "1 when the daemon's sampler has stopped, and its verdicts have expired."),
+    "config_last_reload_successful": Definition(
+        "", "0 while the daemon runs on an old configuration, since the new one is wrong."
+    ),
     "build_info": Definition("version", "1, with dl-audit's version."),
 }
 
@@ -82,10 +90,13 @@ class Liveness(NamedTuple):
     last_success: dict[str, float]
     paused: bool = False
     stale: bool = False
+    config_ok: bool | None = None
 
 
 def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
     yield "status", (), STATUS_CODES[report.status]
+    yield from (("coverage", each, 1) for each in report.coverage.items())
+    yield from (("check_disabled", (check,), 1) for check in report.disabled)
     gpus = {_address(row) for row in report.gpus}
     for result in report.results:
         if result.verdict != "fail":
@@ -126,6 +137,7 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
     yield "layout_info", (report.fingerprint,), 1 if report.fingerprint else None
     yield "paused", (), liveness.paused
     yield "stale", (), liveness.stale
+    yield "config_last_reload_successful", (), liveness.config_ok
     yield "build_info", (__version__,), 1
 
 
@@ -140,6 +152,7 @@ def _gpu_points(row: GpuRow) -> Iterator[Point]:
     address = _address(row)
     gpu = (address,)
     yield "gpu_info", (address, row.index, row.uuid, row.name, row.slot, row.numa_node), 1
+    yield "gpu_unread", gpu, row.unread
     yield "gpu_temperature_celsius", (address, "core"), row.celsius
     yield "gpu_temperature_celsius", (address, "memory"), row.memory_celsius
     yield from (("gpu_throttled", (address, reason), on) for reason, on in (row.throttled or {}).items())

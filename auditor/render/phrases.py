@@ -108,7 +108,36 @@ def gaps(report: Report) -> dict[str, str]:
     for result in report.results:
         if result.verdict == "unknown":
             checks.setdefault(result.message, Counter())[result.check] += 1
+    if report.disabled:
+        checks["Disabled in the configuration."] = Counter(report.disabled)
     return {
         message: ", ".join(check + (f" ({number})" if number > 1 else "") for check, number in counts.items())
         for message, counts in checks.items()
     }
+
+
+def heading(report: Report) -> tuple[str, str]:
+    """The verdict, and the status whose colour it takes. Green is for a machine seen in every area."""
+    if report.status == "unknown" and not report.gpus:
+        return "no GPU found", "unknown"
+    if report.status == "ok" and report.areas("unchecked"):
+        return "no fault seen", "unknown"
+    return report.status, report.status
+
+
+def unchecked(report: Report) -> list[str]:
+    """What the verdict does not speak for, the gravest first."""
+    lists = {
+        "not checked": report.areas("unchecked"),
+        "disabled": report.disabled,
+        "partly checked": report.areas("partial"),
+    }
+    return [f"{title}: {', '.join(names)}" for title, names in lists.items() if names and report.gpus]
+
+
+def scope(report: Report) -> str:
+    """What follows the verdict on its line. Where no fault was found, its limits matter most."""
+    limits = [report.why_unknown] if report.why_unknown and report.gpus else []
+    limits += unchecked(report)
+    has_faults = report.status in ("warning", "critical")
+    return "; ".join([tally(report), *limits] if has_faults else [*limits, tally(report)])

@@ -13,8 +13,8 @@ _SHOWN_IN_FULL = 2
 
 
 def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
-    verdict = "NO GPU FOUND" if report.status == "unknown" and not report.gpus else report.status.upper()
-    screen.paragraph((verdict, STYLES[report.status]), f"  {phrases.tally(report)}")
+    verdict, colour = phrases.heading(report)
+    screen.paragraph((verdict.upper(), STYLES[colour]), f"  {phrases.scope(report)}", hang=2)
     screen.paragraph((f"{report.host}: " if report.host else "") + report.summary)
     for note in report.notes:
         screen.paragraph((note, "dim"))

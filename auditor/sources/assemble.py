@@ -20,7 +20,8 @@ DEVICE_LISTINGS = (LSPCI, LSPCI_IN_FULL, nvidia.TOPO)  # Their output stands unt
 
 def replay(recording: Recording) -> tuple[Machine, Window]:
     dumps = _read_dumps(recording.survey)
-    machine = survey(Reader(recording.survey), dumps, notes=recording.header.notes)
+    header = recording.header
+    machine = survey(Reader(recording.survey), dumps, notes=header.notes, is_live=header.origin != "imported")
     return machine, readings.window(recording, machine, dumps)
 
 
@@ -30,6 +31,7 @@ def survey(
     *,
     notes: Sequence[str] = (),
     seen_before: Sequence[Identity] = (),
+    is_live: bool = True,
 ) -> Machine:
     """What the machine is."""
     bus = reader.guarded(lambda: sysfs.survey(reader))
@@ -49,6 +51,7 @@ def survey(
         notes=list(dict.fromkeys([*notes, *cut_short])),
         surveyed=reader.frame.t,
         seen_before=seen_before,
+        is_live=is_live,
     )
 
 

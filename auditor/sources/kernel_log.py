@@ -9,6 +9,7 @@ from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Claims
 from auditor.model.window import Checkup, KernelLog, LoggedErrors, Xid
+from auditor.sources import recovery
 
 LINE = re.compile(
     r"^[ \t]*(?:<\d{1,3}>)?\[ *\d{1,10}\.\d{6}\] |^[ \t]*\[[^\]\n]{3,12} +\d{1,2} [\d:]{8} \d{4}\] | kernel: "
@@ -26,6 +27,10 @@ _PREFIX = re.compile(
 XID = re.compile(r"(S?)Xid \((?:PCI:)?([0-9a-fA-F:.]{7,16})[^)]{0,40}\): (\d{1,6}),")
 _ADDRESS = re.compile(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?")
 _MAX_LINE = 300
+_FATALITY = re.compile(r"\b(?:(Non-?fatal)|Fatal)\b")
+_NEW_RECOVERY = re.compile(r" to 0x([0-9a-f]{1,8}) \(")
+_CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
+START = re.compile(r"Linux version 0$|NVRM: loading")
 
 
 def relevant_lines(text: str) -> Iterator[str]:
@@ -58,13 +63,14 @@ def read(text: str) -> KernelLog:
         if now < latest - 30 or line.endswith("Linux version 0") or line.startswith("-- "):
             log, newest = KernelLog(), now
             times.clear()
+        log.has_start |= bool(START.search(line))
         latest, newest = now, max(newest, now)
         found = _ADDRESS.search(line)
         address = (found and pci.parse_address(found[0])) or ""
         if "Default domain type" in line:
             log.default_domain = line.rpartition("type:")[2].strip().partition(" ")[0]
         elif address:
-            _read_line(log, address, line[stamp.end() + 1 :] if stamp else line)
+            _read_line(log, address, line[stamp.end() + 1 :] if stamp else line, now)
             if stamp and "severity=Correct" in line:
                 times[address].append(now)
     for address, moments in times.items():
@@ -73,14 +79,29 @@ def read(text: str) -> KernelLog:
     return log
 
 
-def fatality(line: str) -> bool | None:
-    """What an Xid's line says of itself, if anything."""
-    return False if "Non-fatal" in line else True if ", Fatal" in line else None
+def xids_in(line: str, address: str = "", seconds: float | None = None) -> Iterator[Xid]:
+    """The line's own Xid, after the one that it names as its cause."""
+    if not (xid := XID.search(line)):
+        return
+    if cause := _CAUSE.search(line):
+        yield Xid(address, int(cause[1]), line, seconds=seconds)
+    fatality, changed = (
+        _FATALITY.search(line),
+        _NEW_RECOVERY.search(line) if "recovery action" in line else None,
+    )
+    yield Xid(
+        address,
+        int(xid[3]),
+        line,
+        from_switch=bool(xid[1]),
+        fatal=not fatality[1] if fatality else None,
+        recovery=recovery.BY_NUMBER.get(int(changed[1], 16)) if changed else None,
+        seconds=seconds,
+    )
 
 
-def _read_line(log: KernelLog, address: str, line: str) -> None:
-    if xid := XID.search(line):
-        log.xids.append(Xid(address, int(xid[3]), line, from_switch=bool(xid[1]), fatal=fatality(line)))
+def _read_line(log: KernelLog, address: str, line: str, seconds: float) -> None:
+    log.xids += xids_in(line, address, seconds)
     if "fallen off the bus" in line:
         log.fallen[address] = line
     elif "PCIe Bus Error" in line:

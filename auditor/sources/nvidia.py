@@ -9,7 +9,7 @@ from auditor.model.driver import Driver
 from auditor.model.pci import Function
 from auditor.model.vendor import Feature, Vendor
 from auditor.recording import Reader
-from auditor.sources import matrix, nvml
+from auditor.sources import matrix, nvml, nvml_health
 
 TOPO = "nvidia-smi topo -m"
 VENDOR = Vendor(
@@ -31,7 +31,7 @@ VENDOR = Vendor(
     reset_command="nvidia-smi -i {address} -r",
     power_limit_command="nvidia-smi -i {address} -pl {watts}",
 )
-state, health = nvml.state, nvml.health
+state, health = nvml.state, nvml_health.health
 
 
 def survey(reader: Reader, gpus: list[Function]) -> list[Claims]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model.claims import Claims, merge_keyed
 from auditor.model.driver import GpuHealth, GpuState, blank
-from auditor.model.linkstate import LinkTracker
+from auditor.model.linkstate import LinkTracker, worst_of
 from auditor.model.machine import Machine
 from auditor.model.window import SETTLING_SAMPLES, Checkup, KernelLog, Sample, Window
 from auditor.recording import AS_ROOT, Reader, Recording
@@ -70,14 +70,16 @@ def window(recording: Recording, machine: Machine, dumps: Sequence[Claims]) -> W
     samples = _with_dumps([sample(Reader(frame), machine) for frame in frames], dumps)
     checkups = [checkup(Reader(frame), machine) for frame in frames if frame.of("checkup")]
     dumped = [_keyed_by_address(dump.checkup, machine) for dump in dumps if dump.checkup]
-    tracker = LinkTracker(machine.links, {})
+    tracker, settled = LinkTracker(machine.links, {}), []
     for end in range(1, len(samples) + 1):
         tracker.follow(samples[max(end - SETTLING_SAMPLES, 0) : end])
+        if end >= min(SETTLING_SAMPLES, len(samples)):
+            settled.append(tracker.running)
     return Window(
         samples=samples,
         current=samples,
         checkups=[*checkups[:-1], _merge_checkups([*checkups[-1:], *dumped] or [_NOTHING_READ])],
-        links=tracker.running,
+        links=worst_of(machine.links, settled),
         loaded_links=tracker.loaded,
         loads=load.results(recording.survey),
     )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
-from auditor.facts import Fact, Gap, unknown
+from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import pci
 from auditor.model.claims import Claims, merge_keyed
 from auditor.model.driver import (
@@ -16,6 +16,7 @@ from auditor.model.driver import (
     THERMAL,
     Card,
     Driver,
+    FabricHealth,
     FabricState,
     Fault,
     GpuHealth,
@@ -24,7 +25,7 @@ from auditor.model.driver import (
     Throttle,
 )
 from auditor.model.window import Checkup, Sample
-from auditor.sources import xml_document
+from auditor.sources import recovery, xml_document
 
 T = TypeVar("T")
 Row = tuple[tuple[str, ...], str]
@@ -291,6 +292,19 @@ def _state(table: Table) -> GpuState:
     )
 
 
+def _fabric_health(table: Table) -> Fact[FabricHealth]:
+    for name, word, health in (
+        ("health/summary", "unhealthy", FabricHealth.UNHEALTHY),
+        ("health/route_unhealthy", "true", FabricHealth.UNHEALTHY),
+        ("health/summary", "limited capacity", FabricHealth.DEGRADED),
+        ("health/bandwidth", "degraded", FabricHealth.DEGRADED),
+        ("health/summary", "healthy", FabricHealth.HEALTHY),
+    ):
+        if table.fields.get(name, "").lower() == word:
+            return Fact(health, "nvidia-smi", f"{table.address} {name}")
+    return _NOT_GIVEN
+
+
 def _health(table: Table) -> GpuHealth:
     get = table.get
 
@@ -312,6 +326,7 @@ def _health(table: Table) -> GpuHealth:
         return Remap(correctable, uncorrectable, _yes(pending), failed)
 
     status = table.fields.get("fabric/status", "").lower()
+    repairs = [get(name, _yes) for name in ("channel_repair_pending", "tpc_repair_pending")]
     return GpuHealth(
         replays=get("replays_since_reset replay_counter", int),
         corrected_errors=errors("single_bit", "correctable"),
@@ -321,7 +336,10 @@ def _health(table: Table) -> GpuHealth:
             "pending_page_blacklist pending_blacklist pending_retirement retired_pages/pending", _yes
         ),
         sram_worn_out=get("sram_threshold_exceeded", _yes),
-        asks_for_reset=get("gpu_recovery_action", lambda action: bool(re.search("Reset|Reboot", action))),
+        unrepairable=get("unrepairable_memory", _yes),
+        repair_pending=next((each for each in repairs if each.maybe), first(*repairs)),
+        recovery=get("gpu_recovery_action", recovery.named),
+        fabric_health=_fabric_health(table),
         fabric_state=get(
             "fabric/state",
             lambda state: FabricState.NO_FABRIC if "supported" in status else _FABRIC_STATES[state.lower()],

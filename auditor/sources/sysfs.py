@@ -18,6 +18,7 @@ DEVICES = "sys/bus/pci/devices"
 ASLEEP = unknown(
     Gap.ASLEEP, "The device is asleep, and reading it would wake it.", "Audit while it is in use."
 )
+_AER_SERVICE = ":pcie002"
 _MEMORY_RESOURCE, _UNSET_RESOURCE = 0x200, 0x20000000
 
 
@@ -32,6 +33,10 @@ def survey(reader: Reader) -> Claims:
     lacks_nvswitch = not any(map(inventory.is_nvswitch, functions.values()))
     for function in ends:
         _describe_endpoint(reader, function, lacks_nvswitch)
+    for port in (bridge for bridge in bridges.values() if tree.role(bridge) is pci.Role.ROOT):
+        port.has_aer_service = reader.listing(f"{DEVICES}/{port.address}").map(
+            lambda names: any(name.endswith(_AER_SERVICE) for name in names)
+        )
     for function in (*ends, *bridges.values()):
         if slot := slots.get(function.device_address) or slots.get(function.bus):
             function.slot = Fact(slot, "sysfs", f"{function.address} slot")

@@ -13,7 +13,7 @@ from auditor.checks.base import Case, Input, check, whole
 from auditor.daemon.state import FORMAT, State
 from auditor.daemon.watcher import SAMPLES_PER_CHECKUP, Watcher
 from auditor.dumps import importer
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 from auditor.model.results import Severity
 from tests.rig.faults import FAULTS, healthy_rig_for
@@ -21,7 +21,7 @@ from tests.support import fixture
 
 WINDOW_PARTS = {
     Input.SURVEY: {"loads"},
-    Input.CHECKUP: {"checkup", "checkups", "health", "growth", "rate"},
+    Input.CHECKUP: {"checkup", "checkups", "health", "growth", "rate", "last", "was_reset"},
     Input.LINKS: {"links", "loaded_links"},
     Input.SAMPLE: {"samples", "current", "seconds", "states", "history", "latest", "paused"},
 }
@@ -57,7 +57,7 @@ def test_the_daemon_and_now_agree_on_a_fault_that_starts_under_the_daemon(name, 
     (expected, severity, _, plant), auditor = FAULTS[name], Auditor(Policy(), None)
     rig.write()
     with patch.dict(os.environ, rig.environment, clear=True), closing(Probe(rig.root, Deadline(15))) as probe:
-        watcher = Watcher(probe, State(FORMAT), 2, None)
+        watcher = Watcher(probe, state := State(FORMAT), 2, None)
         assert auditor.audit(*watcher.step(), None).report.status == "ok"
         plant(rig), rig.write(), os.environ.update(rig.environment)
         for _ in range(SAMPLES_PER_CHECKUP + 1):
@@ -67,6 +67,7 @@ def test_the_daemon_and_now_agree_on_a_fault_that_starts_under_the_daemon(name, 
         # What only a survey or a command shows takes the daemon some minutes, which are skipped here.
         probe.commands.forget("dmidecode", "ipmitool sdr elist")
         watcher.hardware_changed(), watcher.history.checkups.clear()
+        state.gpus.clear()  # Only the daemon can miss a GPU that it has seen.
         served = auditor.audit(*watcher.step(), None).report
     once = audit(rig.record({1: None, 2: None}))
     assert verdicts_of(served) == verdicts_of(once.report)

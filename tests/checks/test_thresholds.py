@@ -58,7 +58,13 @@ def test_software_throttling_is_critical_through_most_of_a_long_window(workstati
 
 @pytest.mark.parametrize(
     ("speeds", "expected"),
-    [([0], "critical"), ([60, 0], "unknown"), ([60, 0, 0], "critical"), ([0, 0, 60], "unknown")],
+    [
+        ([0], "critical"),
+        ([60, 0], "unknown"),
+        ([60, 0, 0], "critical"),
+        ([0, 60, 0], "unknown"),
+        ([0, 0, 60], "critical"),
+    ],
 )
 def test_a_fan_is_stalled_once_it_stands_in_two_samples(workstation, speeds, expected):
     report = readings_over_time(

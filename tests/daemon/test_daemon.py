@@ -159,8 +159,9 @@ def test_passes_expire_while_it_waits_for_a_hung_driver_and_sigterm_still_stops_
         eventually(lambda: daemon.value("stale") == 1)
         assert {sample.value for sample in daemon.series("results", verdict="pass")} == {0}
         assert daemon.series("gpu_temperature_celsius") == [] and daemon.alarms() and daemon.get("/healthz")
-        stale = run("now", "--cached", "--state-dir", daemon.state)
-        assert stale.returncode == 3 and "stale" in stale.stderr
+        cached = ("now", "--cached", "--state-dir", daemon.state, "--format", "json")
+        eventually(lambda: "no fresh sample" in run(*cached).stdout)
+        assert run(*cached).returncode == 1
         workers = children(daemon)
     assert daemon.process.returncode == 0 and not any(worker.is_running() for worker in workers)
 

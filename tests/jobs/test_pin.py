@@ -34,7 +34,7 @@ def test_a_gpu_by_index_address_or_uuid(name):
         "0000:35:00.0",
         "0000:33:00.0",
     ]
-    assert answer["environment"]["NCCL_IB_HCA"] == "=mlx5_5:1"
+    assert answer["environment"]["NCCL_IB_HCA"] == "=" + ",".join(f"mlx5_{n}:1" for n in range(8))
 
 
 def test_a_gpu_that_is_not_there():
@@ -93,3 +93,52 @@ def test_it_runs_a_command_so_pinned_and_gives_its_exit_code(workstation):
         env=workstation.environment,
     )
     assert (done.returncode, done.stdout.split()) == (7, [str(cpu), "GPU-5eed"])
+
+
+def pin_live(rig, *arguments, **environment):
+    return run("pin", "--sysroot", rig.write().root, *arguments, env=rig.environment | environment)
+
+
+@pytest.mark.parametrize(
+    ("visible", "code"), [("2,3", 2), ("", 2), ("-1,0", 2), ("10", 2), ("3, 0", 0), ("GPU-5eed0009", 0)]
+)
+def test_a_gpu_outside_the_callers_allocation_is_refused(workstation, visible, code):
+    assert workstation.gpus[0].address == "0000:09:00.0"
+    done = pin_live(workstation, 0, CUDA_VISIBLE_DEVICES=visible)
+    assert done.returncode == code and bool(done.stdout) == (code == 0)
+    assert ("outside CUDA_VISIBLE_DEVICES" in done.stderr) == (code == 2)
+
+
+def test_a_recording_is_no_allocation():
+    assert run("pin", 0, "--from", HGX, env={"CUDA_VISIBLE_DEVICES": "4,5"}).returncode == 0
+
+
+def test_a_gpu_that_a_job_cannot_see_is_refused(workstation):
+    workstation.driver["count"] = 2
+    done = pin_live(workstation, workstation.gpus[3].address, SLURM_JOB_ID="7")
+    assert done.returncode == 2 and "does not show" in done.stderr
+
+
+def test_without_a_uuid_the_gpu_is_named_by_its_place_on_the_bus(workstation):
+    workstation.libraries = []
+    done = pin_live(workstation, 2)
+    assert "CUDA_VISIBLE_DEVICES=2\nexport CUDA_DEVICE_ORDER=PCI_BUS_ID" in done.stdout
+    assert "UUID" in done.stderr
+
+
+def test_all_ranks_get_the_same_adapters_and_a_sites_own_list_stays(hgx):
+    assert len({each.environment["NCCL_IB_HCA"] for each in pinnings(hgx)}) == 1
+    assert "NCCL_IB_HCA=mlx5\n" in pin_live(hgx, 0, NCCL_IB_HCA="mlx5").stdout
+
+
+def test_a_nic_on_another_socket_is_told_of(hgx):
+    for nic in hgx.nics[4:]:
+        hgx.remove(nic)
+    near, *_, far = pinnings(hgx)
+    assert near.notes == [] and "another socket" in far.notes[0]
+
+
+def test_a_command_that_cannot_be_bound_is_told_of(workstation):
+    workstation.files["sys/devices/system/node/node0/cpulist"] = 4000
+    done = pin_live(workstation, 0, "--", "/bin/true")
+    assert done.returncode == 0 and "bound to no CPUs" in done.stderr

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
@@ -76,12 +77,16 @@ def test_a_gpu_that_nears_shutdown_is_stopped_and_the_others_go_on(rig):
     assert_all_is_freed(rig)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [[signal.SIGINT], [signal.SIGTERM], [signal.SIGHUP], [signal.SIGINT] * 5], ids=str
+)
 def test_an_interrupt_frees_everything(rig, stop):
     del rig.buses[2:5]
     process = start(rig, 300)
     eventually(lambda: any(event == "launch" for _, event in events(rig)))
-    process.send_signal(stop)
+    for each in stop:
+        process.send_signal(each)
+        time.sleep(0.01)
     assert "Traceback" not in process.communicate(timeout=30)[1] and process.returncode == 130
     assert_all_is_freed(rig)
 

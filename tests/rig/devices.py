@@ -27,6 +27,7 @@ class Device:
     asleep: bool = False
     correctable: int = 0
     uncorrectable: int = 0
+    kernel_handles_errors: bool = True  # Of a root port.
     files: dict = field(default_factory=dict)  # More files; None takes one away.
     nvml: dict | None = None  # Keys of nvml.c.
     children: list = field(default_factory=list)
@@ -124,6 +125,8 @@ class Device:
             files["aer_rootport_total_err_cor"] = sum(device.correctable for device in self.walk())
             files["aer_rootport_total_err_nonfatal"] = sum(device.uncorrectable for device in self.walk())
             files["aer_rootport_total_err_fatal"] = 0
+            if self.kernel_handles_errors:
+                files[f"{self.address}:pcie002/uevent"] = "DRIVER=aer"
         return {
             name: value
             for name, value in (files | self.files).items()

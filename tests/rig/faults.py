@@ -50,6 +50,10 @@ on_gpu("uncorrectable_ecc", "gpu-memory-errors", "critical", ecc1=2)
 on_gpu("failed_remap", "gpu-memory-errors", "critical", remap="0 9 0 1")
 on_gpu("pending_remap", "gpu-memory-errors", "warning", remap="0 1 1 0")
 on_gpu("precautionary_remap", "gpu-memory-errors", "info", remap="1 0 1 0")
+on_gpu("unrepairable_memory", "gpu-memory-errors", "critical", unrepairable=1)
+on_gpu("worn_sram", "gpu-memory-errors", "critical", sram=1)
+on_gpu("pending_repair", "gpu-memory-errors", "warning", repair=1)
+on_gpu("asks_for_a_reboot", "gpu-driver", "critical", field230=2)
 on_gpu("nvlink_down", "nvlink", "critical", nvlink3=0)
 
 
@@ -234,6 +238,21 @@ logs("unlisted_xid", 61, "warning")
 def fabric_not_started(rig):
     for gpu in rig.gpus:
         gpu.nvml["fabric"] = 1
+
+
+@fault("nvlink-fabric", "critical")
+def unhealthy_fabric(rig):
+    rig.gpus[2].nvml["fabric_health"] = 0x1A
+
+
+@fault("nvlink-fabric", "warning")
+def degraded_fabric(rig):
+    rig.gpus[2].nvml["fabric_health"] = 0x29
+
+
+@fault("gpu-count", "warning")
+def seven_gpus_on_the_baseboard(rig):
+    rig.remove(rig.gpus[5])
 
 
 @fault("nic-port", "warning")

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, MAX_GPUS = 128, MAX_KEYS = 160 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, MAX_GPUS = 128, MAX_KEYS = 160 };
 typedef struct { char key[24], value[72]; } Line;
 typedef struct { int count; Line *lines; } Table;
 static Table tables[MAX_GPUS + 1];
@@ -141,8 +141,34 @@ int nvmlDeviceGetMarginTemperature(long handle, int *out) READ("margin", 0, out[
 int nvmlDeviceGetTemperature(long handle, unsigned sensor, unsigned *out) READ("celsius", 0, *out)
 #endif
 
-int nvmlDeviceGetGpuFabricInfoV(long handle, struct { unsigned version; char uuid[16]; unsigned status, clique; char state; } *out)
+int nvmlDeviceGetGpuFabricInfoV(long handle, struct { unsigned version; char uuid[16]; unsigned status, clique; char state; unsigned health; } *out) {
+    long long mask;
+    number(GPU, "fabric_health", 0, &mask);
+    out->health = mask;
     READ("fabric", 0, out->state)
+}
+
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(long handle, unsigned *out) READ("unrepairable", 0, out[1])
+int nvmlDeviceGetRepairStatus(long handle, unsigned *out) READ("repair", 0, out[1])
+int nvmlDeviceGetSramEccErrorStatus(long handle, struct { unsigned version; long long counts[11]; unsigned exceeded; } *out)
+    READ("sram", 0, out->exceeded)
+
+/* A GPU sends an event whenever its key "xid" takes a new value. */
+static struct { int registered; long long last; } events[MAX_GPUS];
+int nvmlEventSetCreate(long *out) { *out = 1; return OK; }
+int nvmlDeviceRegisterEvents(long handle, long long kinds, long set) { events[GPU].registered = 1; READ("xid", 0, events[GPU].last) }
+
+int nvmlEventSetWait_v2(long set, struct { long handle; long long kind, data; } *out, unsigned milliseconds) {
+    refresh();
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++) {
+        const char *code = events[gpu].registered ? find(gpu, "xid") : NULL;
+        if (code && atoll(code) != events[gpu].last) {
+            out->handle = gpu + 1, out->kind = 8, out->data = events[gpu].last = atoll(code);
+            return OK;
+        }
+    }
+    return TIMEOUT;
+}
 
 int nvmlDeviceGetRemappedRows(long handle, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
     char rows[72];
@@ -151,6 +177,9 @@ int nvmlDeviceGetRemappedRows(long handle, unsigned *correctable, unsigned *unco
     return code;
 }
 
+#ifdef OLD_DRIVER
+#define nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetComputeRunningProcesses_v2
+#endif
 int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, void *processes) {
     long long n;
     refresh();

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from auditor.audit.pipeline import audit
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 from auditor.recording import Header, Recording
 from auditor.sources import assemble, readings

@@ -13,7 +13,7 @@ from auditor.dumps import importer
 from auditor.dumps.redact import redact
 from auditor.errors import InputError
 from auditor.facts import Gap
-from auditor.live.child import Deadline
+from auditor.live.deadline import Deadline
 from auditor.live.files import Files
 from auditor.recording import Entry, Frame, Recording
 from tests.support import alarms, fixture

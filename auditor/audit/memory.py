@@ -1,0 +1,27 @@
+"""What is remembered of findings. The daemon keeps it in its state file."""
+
+from msgspec import Struct
+
+from auditor.checks.symptoms import Aspect
+from auditor.model.results import Result
+
+
+class Remembered(Struct):
+    result: Result  # As it was first seen at this severity.
+    boot_id: str | None = None  # Of the boot in which it was last seen.
+    aspects: list[Aspect] = []
+    # Of the GPUs that it affects: who they were, and for how long the busy ones had been busy.
+    uuids: dict[str, str] = {}
+    busy_seconds: dict[str, float] = {}
+
+
+class Memory(Struct):
+    findings: list[Remembered] = []
+    cleared: dict[str, str | None] = {}  # Past events that an operator has dealt with, and their boots.
+
+    def cleared_in(self, boot_id: str | None) -> frozenset[str]:
+        return frozenset(event for event, boot in self.cleared.items() if not is_new_boot(boot, boot_id))
+
+
+def is_new_boot(before: str | None, now: str | None) -> bool:
+    return before is not None and now is not None and before != now

@@ -1,0 +1,106 @@
+"""A child that talks to a driver for us, and whose fault it is when it fails."""
+
+import contextlib
+import json
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from auditor.facts import Gap
+from auditor.live.child import Child, Output
+from auditor.live.deadline import Deadline
+
+MAX_COMPLAINT_BYTES = 16 << 10
+# Python's own faults are exceptions. Other signals come from outside, as when memory runs out.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+
+
+class WorkerFailed(Exception):
+    """`gap` is TIMEOUT or CRASHED only for what the driver did."""
+
+    def __init__(self, gap: Gap, detail: str) -> None:
+        super().__init__(detail)
+        self.gap = gap
+
+
+class Worker(Child):
+    """A script beside this file that answers each line with JSON. Blank lines say it is still busy."""
+
+    def __init__(self, deadline: Deadline, script: str, *arguments: str) -> None:
+        # Run by path: `-m` would import from the working directory, and we may be root.
+        argv = [sys.executable, str(Path(__file__).with_name(script)), *arguments]
+        try:
+            super().__init__(argv, deadline, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        except OSError as error:
+            raise WorkerFailed(Gap.INTERNAL, f"cannot start {argv[0]}: {error.strerror}") from error
+        assert self.process.stdin and self.process.stdout
+        self._requests, self._answers, self._buffer = self.process.stdin, self.process.stdout, b""
+        self._complaints = Output(self.process.stderr, MAX_COMPLAINT_BYTES)
+        self._is_ready = False
+        self._poll = select.poll()
+        self._poll.register(self._answers, select.POLLIN)
+
+    def send(self, request: str) -> None:
+        with contextlib.suppress(BrokenPipeError):  # The read that follows reports it.
+            self._requests.write(request.encode() + b"\n")
+
+    def receive(self) -> dict[str, Any]:
+        if not self._is_ready:
+            self._is_ready = self._next_line() == b"{}"
+            if not self._is_ready:
+                raise WorkerFailed(Gap.INTERNAL, f"{sys.executable} does not run our worker")
+        answer: dict[str, Any] = json.loads(self._next_line())
+        if "internal_error" in answer:
+            raise WorkerFailed(Gap.INTERNAL, answer["internal_error"])
+        return answer
+
+    def _has_output(self, seconds: float) -> bool:
+        return bool(self._poll.poll(seconds * 1000))
+
+    def _next_line(self) -> bytes:
+        while True:
+            line, newline, rest = self._buffer.partition(b"\n")
+            patience = self.deadline.patience
+            if newline:
+                self._buffer = rest
+                if line:
+                    return line
+            elif not self.deadline.wait(self._has_output):
+                raise self._silence(patience)
+            elif chunk := self._answers.read(1 << 16):
+                self._buffer += chunk
+            else:
+                raise self._death()
+
+    def _silence(self, seconds: float) -> WorkerFailed:
+        if not self._is_ready:
+            return WorkerFailed(Gap.OUT_OF_TIME, f"our worker did not start in {seconds:.3g} s")
+        was_given_time = seconds >= self.deadline.timeout / 4
+        return WorkerFailed(
+            Gap.TIMEOUT if was_given_time else Gap.OUT_OF_TIME, f"no answer in {seconds:.3g} s"
+        )
+
+    def _death(self) -> WorkerFailed:
+        self.exits_within(self.deadline.grace)
+        code = self.process.returncode or 0
+        how = (signal.strsignal(-code) if code < 0 else None) or f"exit code {code}"
+        if self._is_ready and -code in _CRASHES:
+            return WorkerFailed(Gap.CRASHED, how)
+        last_words = self._complaints.text(self.deadline.grace).strip().rpartition("\n")[2][:300]
+        return WorkerFailed(
+            Gap.INTERNAL, last_words if last_words and code > 0 else f"our worker ended: {how}"
+        )
+
+    def hang_up(self) -> None:
+        """Ask it to let go of the driver and leave."""
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.close()
+
+    def close(self, seconds: float) -> None:
+        self.hang_up()
+        self.deadline.wait(self.exits_within, seconds)
+        self.stop()
+        self._answers.close()
