@@ -97,8 +97,10 @@ class Daemon:
         """A driver that hangs must not make the daemon look dead to those who read its files."""
         self._beat()
         if (audit := self._audit) and self._outputs.is_due:
-            report = audit.report if self._latest.is_fresh else expired(audit.report, keep_findings=True)
-            self._outputs.refresh(self._latest.metrics(), lambda: full_report(audit.case, report))
+            full = full_report(audit.case, audit.report)
+            if not self._latest.is_fresh:
+                full = replace(full, report=expired(audit.report, keep_findings=True))
+            self._outputs.refresh(self._latest.metrics(), lambda: full)
 
     def run(self) -> None:
         self._server.start()
