@@ -19,7 +19,7 @@ def test_a_fault_is_found_once_and_on_the_right_subject(name, tmp_path):
     culprit = plant(rig) or "machine"
     found = finding(rig.audit(), check)
     assert (found.subject, found.severity.value) == (getattr(culprit, "address", culprit), severity)
-    assert found.remedy and 0 < len(found.brief) <= 50
+    assert found.remedy and found.action and 0 < len(found.brief) <= 50
 
 
 ELSEWHERE = {"gpu-bandwidth", "baseline-drift"}  # In test_load.py and test_baseline.py.

@@ -346,6 +346,12 @@ class Server:
         ]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
+    def work(self):
+        for gpu in self.listed:
+            gpu.nvml |= {"pstate": 0, "busy": 98, "reasons": 4, "processes": 1, "celsius": 62, "clock": 1700}
+            gpu.generation = None
+        return self
+
     def idle(self):
         for gpu in self.listed:
             gpu.nvml |= {"pstate": 8, "busy": 0, "reasons": 1, "processes": 0, "celsius": 33, "clock": 210}

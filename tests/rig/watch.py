@@ -1,0 +1,58 @@
+"""The daemon's sampling and judging, in this process and on a clock that a test moves."""
+
+import os
+from unittest.mock import patch
+
+from auditor.audit.pipeline import Auditor
+from auditor.audit.policy import Policy
+from auditor.audit.standing import Standing
+from auditor.daemon import state
+from auditor.daemon.watcher import SAMPLES_PER_CHECKUP, Watcher
+from auditor.live.deadline import Deadline
+from auditor.live.probe import Probe
+
+BOOT_ID = "proc/sys/kernel/random/boot_id"
+
+
+class Watch:
+    def __init__(self, rig, policy=None, timeout=15):
+        self.rig, self.policy, self._timeout = rig, policy or Policy(), timeout
+        self.statuses, self.seconds = [], 0
+
+    def __enter__(self):
+        self._environment = patch.dict(os.environ, self.rig.write().environment, clear=True)
+        self._environment.start()
+        self._start()
+        return self
+
+    def __exit__(self, *_):
+        self._probe.close()
+        self._environment.stop()
+
+    def _start(self):
+        self.state, self._probe = state.load(self.rig.folder), Probe(self.rig.root, Deadline(self._timeout))
+        self._watcher = Watcher(self._probe, self.state, 0, None)
+        self._auditor = Auditor(self.policy, None, Standing(self.state.memory))
+
+    def restart(self):
+        state.save(self.rig.folder, self.state)
+        self._probe.close()
+        self._start()
+        return self
+
+    def reboot(self):
+        self.rig.files[BOOT_ID], self.rig.log = f"boot-{self.seconds}", self.rig.log[:2]
+        return self.restart()
+
+    def run(self, samples=SAMPLES_PER_CHECKUP, *, apart=2, survey=False):
+        """Take this many samples, that many seconds apart, and give the last report."""
+        self.rig.write()
+        if survey:
+            self._probe.commands.forget("dmidecode", "ipmitool sdr elist")
+            self._watcher.hardware_changed()
+        for _ in range(samples):
+            self._probe._started -= apart
+            self.seconds += apart
+            self.audit = self._auditor.audit(*self._watcher.step(), self.seconds)
+            self.statuses.append(self.audit.report.status)
+        return self.audit.report
