@@ -568,7 +568,7 @@ groups:
               (
                   dl_audit_finding_gpu{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-hot|thermal-outlier"}
                 and on (job, instance, address)
-                  (dl_audit:gpu_throttling unless on (job, instance, address) dl_audit:gpu_heat_explained)
+                  (dl_audit:gpu_throttling unless on (job, instance, address) (dl_audit:gpu_heat_explained unless on (job, instance, address) dl_audit:gpu_unseen))
               )
           )
       # End of what scripts/make_alerts.py writes.

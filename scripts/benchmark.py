@@ -65,6 +65,30 @@ def start_up(folder: Path) -> Iterator[Figure]:
     )
 
 
+def hangs(folder: Path) -> Iterator[Figure]:
+    rig = server(folder)
+    rig.commands = dict.fromkeys(
+        ("nvidia-smi", "ipmitool", "dmidecode", "lspci"), "trap '' TERM; /bin/sleep 99"
+    )
+    slowest, lines = 0.0, set()
+    for call in ("*", "celsius", "ecc1"):
+        for gpu in rig.gpus:
+            gpu.nvml[call] = "!stuck"
+        start = time.perf_counter()
+        done = subprocess.run(
+            [*now(rig.write()), "--format", "line"], env=rig.environment, capture_output=True
+        )
+        slowest = max(slowest, time.perf_counter() - start)
+        lines.add(done.stdout[:20])
+        for gpu in rig.gpus:
+            gpu.nvml[call] = None if call == "*" else 0
+    yield (
+        "now, when the driver and every command hang",
+        f"{slowest:.1f} s",
+        slowest <= 30 and lines == {b"CRITICAL: gpu-driver"},
+    )
+
+
 def fetch(port: int) -> float:
     start = time.perf_counter()
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -195,7 +219,7 @@ def fleet(folder: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start_up, dumps, fleet, daemon, soak)}
+    parts = {part.__name__: part for part in (start_up, hangs, dumps, fleet, daemon, soak)}
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     missed = False
     for name in sys.argv[1:] or parts:

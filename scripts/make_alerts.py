@@ -73,7 +73,8 @@ def symptom_clauses() -> Iterator[tuple[str, str]]:
             # Labels do not say in which way a check failed, so the daemon's own word overrules the match.
             yield f"Of {cause}.", joined(clause, f"unless on ({FINDING})", "dl_audit_cause")
     warm = series("finding_gpu", [*causes_of(THROTTLE), *(each.check for each in CHECKS[THROTTLE].explains)])
-    pages = "dl_audit:gpu_throttling unless on (job, instance, address) dl_audit:gpu_heat_explained"
+    explained = "(dl_audit:gpu_heat_explained unless on (job, instance, address) dl_audit:gpu_unseen)"
+    pages = f"dl_audit:gpu_throttling unless on (job, instance, address) {explained}"
     yield (
         "The page for throttling speaks for its lesser causes and for its symptoms, through a flicker too.",
         joined(warm, "and on (job, instance, address)", f"({pages})"),

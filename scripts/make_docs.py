@@ -26,12 +26,12 @@ GENERATED = "<!-- Written by scripts/make_docs.py. Edit the code that it reads. 
 def checks() -> str:
     lines = [
         f"{GENERATED}\n# Checks\n",
-        "Critical means drain the node, a warning is worth a ticket, and info is advice on the design. "
         "`dl-audit explain CHECK` prints the same text. [Verdicts](verdicts.md) defines the terms.\n",
     ]
     for check in CHECKS.values():
         rule, *rest = check.manual.items()
-        lines.append(f"## {check.id}\n\n**{check.severity.value.capitalize()}.** {rule[1]}\n")
+        grade = f"**{check.severity.value.capitalize()}**, in {check.area.value}."
+        lines.append(f"## {check.id}\n\n{grade} {rule[1]}\n")
         lines.append("".join(f"- {heading}: {words}\n" for heading, words in rest))
     lines.append(
         "## Thresholds\n\nSet these under `[thresholds]` in the [configuration](configuration.md).\n"

@@ -36,12 +36,12 @@ def need(tool):
 SYSTEM_PATH = os.environ["PATH"]
 
 
-def run(*arguments, **options):
+def run(*arguments, internal_error=False, **options):
     """dl-audit as its user runs it. Whatever happens, it prints no traceback."""
     done = subprocess.run(
         [DL_AUDIT, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
     )
-    assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and ("internal error" in done.stderr) == internal_error, done.stderr
     return done
 
 

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
@@ -12,7 +13,7 @@ from auditor.audit.memory import Memory, Remembered, is_new_boot
 from auditor.checks.base import Case, Judged
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import Verdict
-from auditor.model.results import Action, Lasts, Result, ResultKey
+from auditor.model.results import Action, Lasts, Result, ResultKey, Severity
 from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Window
 
 WARM_UP_SECONDS = 300.0  # By then a GPU is as hot as it will get.
@@ -26,18 +27,18 @@ class _Load:
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
-        self._idle_samples: dict[str, int] = {}
+        self._recent: dict[str, deque[bool]] = {}
         self._now = -math.inf
 
     def follow(self, window: Window) -> None:
         for sample in (each for each in window.current if each.time > self._now):
             self._now = sample.time
             for gpu in {*sample.gpus, *self._since}:
-                is_busy = gpu in sample.gpus and sample.gpus[gpu].is_busy
-                self._idle_samples[gpu] = 0 if is_busy else self._idle_samples.get(gpu, 0) + 1
-                if is_busy:
+                recent = self._recent.setdefault(gpu, deque([False] * SETTLING_SAMPLES, SETTLING_SAMPLES))
+                recent.append(gpu in sample.gpus and sample.gpus[gpu].is_busy)
+                if any(recent):
                     self._since.setdefault(gpu, sample.time)
-                elif self._idle_samples[gpu] >= SETTLING_SAMPLES:
+                else:
                     self._since.pop(gpu, None)
 
     def seconds(self, gpus: Sequence[str]) -> dict[str, float]:
@@ -45,7 +46,7 @@ class _Load:
         return {gpu: self._now - self._since[gpu] for gpu in gpus if gpu in self._since}
 
     def has_lasted(self, gpu: str, seconds: float) -> bool:
-        return self._idle_samples.get(gpu) == 0 and self._now - self._since[gpu] >= seconds
+        return gpu in self._since and all(self._recent[gpu]) and self._now - self._since[gpu] >= seconds
 
 
 class Standing:
@@ -132,6 +133,8 @@ def _has_new_card(entry: Remembered, case: Case) -> bool:
 def _speaks_against(now: Judged, held: Result) -> bool:
     if now.result.verdict != "fail":
         return now.verdict.mends
+    if held.lasts is Lasts.UNTIL_PASS_UNDER_LOAD and now.result.severity is Severity.INFO:
+        return False  # It flickers.
     # A link or a port can look better by getting worse, or by idling.
     may_ease = held.lasts in (Lasts.UNTIL_GONE, *_NEED_LOAD)
     return may_ease and now.result.severity.rank < held.severity.rank

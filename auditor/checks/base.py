@@ -83,7 +83,12 @@ class Check:
     def run(self, case: Case) -> list[Judged]:
         """The worst verdict on each subject."""
         worst: dict[str, Judged] = {}
-        for item in self.each(case.machine):
+        try:
+            items = self.each(case.machine)
+        except Missing as missing:  # Not even its subjects are known.
+            verdict = unknown_without(missing.fact)
+            return [Judged(self._result(verdict, case.machine, case), verdict)]
+        for item in items:
             for verdict in self._verdicts(item, case):
                 result = self._result(verdict, item, case)
                 if result.subject not in worst or result.weight > worst[result.subject].result.weight:

@@ -32,6 +32,8 @@ def gpu_count(machine: Machine, case: Case) -> Iterator[Verdict]:
     """
     if any(gpu.coherent for gpu in machine.gpus):
         return  # Their NVSwitches are in the rack, and serve any number.
+    if machine.is_live:
+        machine.require_all(Kind.GPU)
     if machine.has_nvswitch and _without_displays(machine):
         machine.require_all(Kind.GPU)
         yield _baseboard(machine)

@@ -279,6 +279,7 @@ def chassis_fan(machine: Machine, case: Case) -> Iterator[Verdict]:
         else:
             verdict = passed(f"{fan.reading}.")
         yield verdict.on(f"fan:{fan.name}", machine.gpus if fan.problem else ())
+    require(*case.window.checkup.lost_sensors)
     if fans and all(fan.percent is not None and not fan.problem for fan in fans):
         yield unknown_because(
             "The BMC gives only the fans' commanded speeds.", "Add the output of `sudo ipmitool sdr elist`."

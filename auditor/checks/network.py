@@ -9,6 +9,7 @@ from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import Fact, Missing
 from auditor.model import linkstate, pci, traffic
+from auditor.model.claims import Kind
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Port
@@ -19,6 +20,8 @@ QDR_GIGABITS = 40  # InfiniBand up to here quotes its rate before 8b/10b coding.
 
 
 def _data_nics(machine: Machine) -> list[Part]:
+    if machine.is_live and not machine.nics:
+        machine.require_all(Kind.NIC)
     return machine.nics
 
 

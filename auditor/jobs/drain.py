@@ -130,7 +130,7 @@ def _lack(debt: Debt, report: Report, from_daemon: bool) -> str | None:
     )
     # Some subjects, such as an NVSwitch, are named only while they fail.
     may_go = debt.proof in ("gone", "boot") or debt.subject == "machine" or debt.subject.startswith("GPU")
-    if not (shown := own or (of_check if may_go else [])) or not all(map(_is_sound, shown)):
+    if not (shown := own or (of_check if may_go else [])) or not all(_is_sound(each, debt) for each in shown):
         return "has not passed"
     if from_daemon and is_same_boot:
         return None  # It would still hold the finding, had it seen no proof.
@@ -141,8 +141,12 @@ def _lack(debt: Debt, report: Report, from_daemon: bool) -> str | None:
     return None
 
 
-def _is_sound(result: Result) -> bool:
-    return result.verdict == "pass" or result.waived or (result.is_finding and not result.severity.rank)
+def _is_sound(result: Result, debt: Debt) -> bool:
+    """An old total of errors is info, and no fault. A brake that flickers is info too, and is one."""
+    is_advice = (
+        result.is_finding and result.severity is Severity.INFO and debt.proof in ("gone", "quiet", "boot")
+    )
+    return result.verdict == "pass" or result.waived or is_advice
 
 
 def _lack_of_load(shown: list[Result], report: Report) -> str | None:

@@ -55,7 +55,7 @@ class NvmlSession:
         target = request.partition("/")[2]
         if target in self.resting:
             return None, Gap.ASLEEP, ""
-        if failure := self._failures.get("") or self._failures.get(target):
+        if failure := self._failures.get(target) or self._failures.get(""):
             return failure
         if self.stuck:
             self._failures[""] = None, Gap.TIMEOUT, "an earlier call is still stuck"

@@ -1,6 +1,7 @@
 """How the machine ran over a span of time."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -85,6 +86,7 @@ class Checkup(Struct, frozen=True):
     sensors: Fact[tuple[Sensor, ...]] = not_recorded(
         "the chassis fans and supplies", "sudo ipmitool sdr elist"
     )
+    lost_sensors: tuple[Fact[Any], ...] = ()  # Why a source of them that is there gave nothing.
     log: Fact[KernelLog] = not_recorded("the kernel log", "sudo dmesg")
 
     def health(self, gpu: str) -> GpuHealth:

@@ -6,12 +6,13 @@ from auditor.model.host import Sensor
 from auditor.recording import Reader
 
 _GPU_DRIVERS = ("amdgpu", "radeon", "nouveau", "i915", "xe")
+CHIPS = "sys/class/hwmon"
 
 
 def chassis(reader: Reader) -> list[Sensor]:
     sensors: list[Sensor] = []
-    for entry in reader.listing("sys/class/hwmon").maybe or ():
-        folder = f"sys/class/hwmon/{entry}"
+    for entry in reader.listing(CHIPS).maybe or ():
+        folder = f"{CHIPS}/{entry}"
         files = reader.listing(folder).maybe or []
         fans = [name.removesuffix("_input") for name in files if re.fullmatch(r"fan\d+_input", name)]
         if not fans and "in1_label" not in files:

@@ -17,6 +17,7 @@ from auditor.sources.backends import backend_of
 
 IPMITOOL = "ipmitool sdr elist"
 _NOTHING_READ = Checkup()
+_SENSORS_LOST = (Gap.DENIED, Gap.TIMEOUT, Gap.FAILED, Gap.INTERNAL)
 
 
 def sample(reader: Reader, machine: Machine) -> Sample:
@@ -43,15 +44,19 @@ def checkup(reader: Reader, machine: Machine) -> Checkup:
     }
     bmc = reader.output(IPMITOOL).map(ipmi.sensors)
     files = reader.guarded(lambda: _from_files(reader, machine))
-    return _merge_checkups([Checkup(reader.frame.t, gpus=gpus, sensors=bmc, log=_log(reader)), files])
+    lost = (bmc,) if bmc.gap in _SENSORS_LOST else ()
+    from_driver = Checkup(reader.frame.t, gpus=gpus, sensors=bmc, lost_sensors=lost, log=_log(reader))
+    return _merge_checkups([from_driver, files])
 
 
 def _from_files(reader: Reader, machine: Machine) -> Checkup:
     functions = [function for nic in machine.nics for function in nic.functions]
+    chips = reader.listing(hwmon.CHIPS)
     return Checkup(
         errors=sysfs.error_counts(reader, machine),
         ports={f.address: network.ports(reader, f"{sysfs.DEVICES}/{f.address}") for f in functions},
         sensors=Fact(tuple(hwmon.chassis(reader)), "hwmon", "sensors"),
+        lost_sensors=(chips,) if chips.gap in _SENSORS_LOST else (),
     )
 
 
@@ -124,5 +129,6 @@ def _merge_checkups(views: Sequence[Checkup]) -> Checkup:
         gpus=merge_keyed(view.gpus for view in views),
         ports={address: ports for view in reversed(views) for address, ports in view.ports.items()},
         sensors=Fact(sensors, sensors[0].source, "sensors") if sensors else no_sensors,
+        lost_sensors=tuple(fact for view in views for fact in view.lost_sensors),
         log=Fact(reduce(KernelLog.joined, logs), "kernel-log", "log") if logs else views[0].log,
     )

@@ -179,3 +179,14 @@ def test_what_cannot_be_cleared_or_forgotten_is_refused(watch, amendment, cause)
     with pytest.raises(InputError, match=cause):
         amend(amendment, watch.state, watch.audit)
     assert watch.run(1).status == "critical"
+
+
+def test_a_brake_stays_critical_as_work_resumes_and_while_it_flickers(watch):
+    gpu = watch.rig.gpus[0]
+    gpu.nvml["reasons"] = 0x88
+    watch.run(), watch.rig.idle(), watch.run(), watch.rig.work()
+    seen = len(watch.statuses)
+    for reasons in (0x88, 4, 4) * 4:
+        gpu.nvml["reasons"] = reasons
+        watch.run(1)
+    assert set(watch.statuses[seen:]) == {"critical"}

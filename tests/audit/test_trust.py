@@ -45,6 +45,8 @@ def recorded(fault_or_model):
 
 
 def spoilt(entry, way):
+    if way is Gap.NOT_RECORDED and "hwmon" in entry.key:
+        way = Gap.FAILED  # Most servers have no fans there, so its mere absence is no loss.
     if way != "erring":
         return Entry(entry.op, entry.key, error=way)
     if entry.op == "nvml" and entry.value:
@@ -97,6 +99,8 @@ class Story:
 
     def idle(self):
         self.rig.idle()
+        for gpu, readings, _ in self.at_work:  # A call that fails does so at rest too.
+            gpu.nvml |= {call: answer for call, answer in readings.items() if str(answer).startswith("!")}
 
     def work(self):
         for gpu, readings, generation in self.at_work:

@@ -11,7 +11,10 @@ import msgspec
 import pytest
 import yaml
 
-from tests.support import DL_AUDIT, ROOT, Daemon, fixture, need, run
+from tests.rig import models
+from tests.rig.devices import xid_line
+from tests.rig.watch import BOOT_ID
+from tests.support import DL_AUDIT, ROOT, Daemon, eventually, fixture, need, run
 
 FOLDER = ROOT / "integrations"
 FAULTY, HEALTHY = (["--from", fixture(name)] for name in ("hgx-faulty", "hgx-healthy"))
@@ -79,7 +82,8 @@ class Node:
         *update, reason = self.check_rig(rig)
         assert update == ["update", "NodeName=gpu-01", "State=DRAIN"]
         assert reason.startswith(f"Reason=dl-audit: CRITICAL: {check} ")
-        self.set("IDLE+DRAIN", reason.removeprefix("Reason="))
+        self.set("IDLE+DRAIN", reason := reason.removeprefix("Reason="))
+        return reason
 
 
 @pytest.fixture
@@ -136,6 +140,102 @@ def test_slurm_does_not_resume_because_a_lost_gpu_has_left_the_bus(node, worksta
     node.drain_for(workstation, "gpu-lost")
     workstation.remove(workstation.gpus[1])
     assert node.check_rig(workstation) == []
+
+
+def test_slurm_does_not_resume_because_the_log_has_lost_an_xid_but_does_after_a_boot(node, workstation):
+    workstation.log.append(xid_line(workstation.gpus[1], 48))
+    node.drain_for(workstation, "gpu-xid")
+    workstation.log.pop()
+    assert node.check_rig(workstation) == []
+    workstation.files[BOOT_ID] = "another"
+    assert node.check_rig(workstation.idle()) == RESUME
+
+
+def test_slurm_resumes_after_a_power_brake_only_under_load(node, workstation):
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    node.drain_for(workstation, "power-brake")
+    workstation.files[BOOT_ID] = "another"
+    assert node.check_rig(workstation.idle()) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_slurm_does_not_resume_in_a_hot_gpus_one_good_moment(node, workstation):
+    workstation.gpus[1].nvml |= {"celsius": 90, "reasons": 0x40}
+    node.drain_for(workstation, "fan-curve")
+    workstation.gpus[1].nvml["reasons"] = 4
+    assert node.check_rig(workstation) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_slurm_resumes_only_once_the_second_finding_is_mended_too(node, workstation):
+    workstation.gpus[0].width, workstation.gpus[1].generation = 4, 2
+    node.drain_for(workstation, "pcie-width")
+    workstation.gpus[0].width = None
+    assert node.check_rig(workstation.idle()) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_slurm_adds_to_the_reason_what_goes_wrong_after_the_drain(node, workstation):
+    workstation.gpus[0].width = 4
+    node.drain_for(workstation, "pcie-width")
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    node.drain_for(workstation, "pcie-width")
+    workstation.gpus[0].width = None
+    assert node.check_rig(workstation.idle()) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_slurm_does_not_resume_with_a_gpu_fewer(node, workstation):
+    workstation.gpus[1].nvml["celsius"] = "!crash"
+    node.drain_for(workstation, "gpu-driver")
+    workstation.remove(workstation.gpus[1])
+    assert node.check_rig(workstation) == []
+
+
+def test_a_reason_fits_slurms_accounting_however_many_gpus_fail(node, tmp_path):
+    rig = models.dgx2(tmp_path / "dgx2")
+    for gpu in rig.gpus:
+        gpu.nvml |= {"reasons": 0xC8, "ecc1": 1}
+    assert len(node.drain_for(rig, "power-brake")) <= 255
+    for gpu in rig.gpus:
+        gpu.nvml["ecc1"] = 0
+    assert node.check_rig(rig.idle()) == []
+    assert node.check_rig(rig.work()) == RESUME
+
+
+def test_a_reason_of_the_first_release_with_more_findings_needs_everything_to_pass_under_load(
+    node, workstation
+):
+    node.set("IDLE+DRAIN", "dl-audit: CRITICAL: pcie-width 09:00.0: GPU 0's link runs at x8 of x16 (+1)")
+    assert node.check_rig(workstation.idle()) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_with_the_daemons_report_its_proof_counts(node, workstation, tmp_path):
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    with Daemon(tmp_path / "daemon", workstation) as daemon:
+        cached = ("--cached", "--state-dir", daemon.state)
+        eventually(lambda: run("now", *cached).returncode == 1)
+        node.set("IDLE+DRAIN", node.check(*cached)[-1].removeprefix("Reason="))
+        workstation.idle().write()
+        eventually(lambda: "earlier" in run("now", *cached).stdout)
+        assert node.check(*cached) == []
+        workstation.work().write()
+        eventually(lambda: daemon.value("status") == 0)
+        workstation.idle().write()
+        eventually(lambda: '"utilisation_percent": 0' in run("now", *cached, "--format", "json").stdout)
+        assert node.check(*cached) == RESUME
+
+
+@pytest.mark.parametrize(("context", "code"), [("prolog_slurmd", 1), ("epilog_slurmd", 0)])
+def test_around_a_job_it_is_silent_unless_it_finds_a_fault(node, context, code):
+    node.environment["SLURM_SCRIPT_CONTEXT"] = context
+    for arguments in (HEALTHY, ["--no-such-option"]):
+        done = node.run(FOLDER / "slurm-health-check", *arguments)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert "State=DRAIN" in node.check(*FAULTY, code=code)
+    node.set("IDLE+DRAIN", OUR_REASON)
+    assert node.check(*HEALTHY) == []
 
 
 def test_slurm_does_not_resume_while_the_driver_is_out_of_reach(node, workstation):

@@ -212,6 +212,8 @@ tests:
         values: 1x20
       - series: 'dl_audit_gpu_temperature_celsius{job="gpus", instance="gpu-01", address="0000:24:00.0", sensor="core"}'
         values: 81x20
+      - series: 'dl_audit_finding{job="gpus", instance="gpu-01", check="gpu-hot", severity="warning", subject="0000:24:00.0"}'
+        values: 1x20
     promql_expr_test:
       - expr: *firing
         eval_time: 10m
@@ -807,8 +809,31 @@ tests:
           - exp_labels: {job: "gpus", instance: "gpu-01", check: "gpu-driver", verdict: "unknown", severity: "warning"}
             exp_annotations:
               summary: >-
-                gpu-01: dl-audit cannot reach NVIDIA's driver, so heat and throttling are
-                unwatched.
+                gpu-01: dl-audit cannot read the GPUs, so heat and throttling are unwatched.
               description: >-
-                Restart dl-audit, and see that it has libnvidia-ml and may open
-                /dev/nvidia*.
+                `dl-audit now --cached` on the node says why. See that the daemon has libnvidia-ml
+                and may open /dev/nvidia*.
+
+  - name: a refused configuration and lost root evidence warn
+    interval: 1m
+    input_series:
+      - series: 'dl_audit_config_last_reload_successful{job="gpus", instance="gpu-01"}'
+        values: 0x20
+      - series: 'dl_audit_source_up{job="gpus", instance="gpu-02", source="root-evidence"}'
+        values: 0x20
+      - series: 'dl_audit_source_up{job="gpus", instance="gpu-03", source="root-evidence"}'
+        values: 0x2 1x18
+    alert_rule_test:
+      - alertname: DlAuditMisconfigured
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: "gpus", instance: "gpu-01", source: "configuration", severity: "warning"}
+            exp_annotations:
+              summary: "gpu-01: dl-audit refused its new configuration, and runs on the old one."
+              description: &journal "`journalctl -u dl-audit -u dl-audit-root` on the node names the cause."
+          - exp_labels: {job: "gpus", instance: "gpu-02", source: "root-evidence", severity: "warning"}
+            exp_annotations:
+              summary: >-
+                gpu-02: dl-audit has no fresh evidence from root, so supplies, chassis fans and ACS
+                are unwatched.
+              description: *journal

@@ -74,6 +74,7 @@ def test_the_shipped_units_on_a_real_kernel(tmp_path):
         root_reads_acs(guest)
         acs_is_unknown_without_root(guest)
         the_listener_lacks_cap_sys_admin(guest)
+        a_driver_that_loads_later_may_be_opened(guest)
         roots_evidence_arrives_through_the_timer(guest)
         an_aer_error_is_reported_and_a_forged_xid_is_not(guest)
         an_unplugged_gpu_is_reported(guest)
@@ -110,7 +111,7 @@ def root_reads_acs(guest):
 def acs_is_unknown_without_root(guest):
     as_nobody = "setpriv --reuid=nobody --regid=nogroup --clear-groups"
     report = guest.run(
-        f"{as_nobody} {DL_AUDIT} now --window 0 --timeout 120 --format json", exit_codes=(0, 1)
+        f"{as_nobody} {DL_AUDIT} now --window 0 --timeout 120 --format json", exit_codes=(0, 1, 3)
     )
     acs = [result for result in json.loads(report)["results"] if result["check"] == "pcie-acs"]
     assert {result["verdict"] for result in acs} == {"unknown"}
@@ -124,6 +125,15 @@ def the_listener_lacks_cap_sys_admin(guest):
     status = dict(re.findall(r"^(\w+):\s(.*)", guest.run(f"cat /proc/{listener}/status"), re.M))
     assert "0" not in status["Uid"].split()
     assert not any(int(status[f"Cap{kind}"], 16) & CAP_SYS_ADMIN for kind in ("Prm", "Eff", "Bnd", "Amb"))
+
+
+def a_driver_that_loads_later_may_be_opened(guest):
+    """The unit started with no NVIDIA module. The kernel asks the cgroup before it looks for a driver."""
+    join = "echo $$ >/sys/fs/cgroup/system.slice/dl-audit.service/cgroup.procs"
+    for major, refusal in ((195, "No such device or address"), (196, "Operation not permitted")):
+        guest.run(f"mknod /dev/probe{major} c {major} 3")
+        assert refusal in guest.run(f"sh -c '{join}; cat /dev/probe{major}' 2>&1", exit_codes=(1,))
+    guest.run(f"sh -c '{join}; mknod /dev/made c 195 0'")
 
 
 def served_verdicts(guest, check):
