@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from auditor.audit.pipeline import audit
-from auditor.sources import assemble
+from auditor.sources import readings
 from tests.qemu.guest import boot
 from tests.qemu.hardware import DEVICES, GPUS, NODES
 from tests.qemu.image import DL_AUDIT
@@ -146,7 +146,7 @@ def roots_evidence_arrives_through_the_timer(guest):
 
     guest.eventually(lambda: served() == ({"pass"}, True))
     # The recorder's sandbox lets ipmitool reach the BMC.
-    assert guest.recording(ROOT_EVIDENCE).samples[0].entries["run", assemble.IPMITOOL].error is None
+    assert guest.recording(ROOT_EVIDENCE).samples[0].entries["run", readings.IPMITOOL].error is None
 
     guest.run(f"systemctl stop {TIMER} {RECORDER} && rm {ROOT_EVIDENCE}")
     guest.eventually(lambda: served() == ({"unknown"}, False))
