@@ -204,7 +204,7 @@ class Run:
             self.calls += 1
             if (key := (self.item, self.calls)) not in self.recordings:
                 self.recordings[key] = record(server, *arguments, **options)
-            return self.recordings[key]
+            return copy.deepcopy(self.recordings[key])  # Some tests edit theirs.
 
         def keep_case(*arguments):
             done = audit(*arguments)

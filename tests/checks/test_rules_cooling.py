@@ -38,6 +38,11 @@ def test_a_measured_fan_stands_under_100_rpm_whatever_its_duty(tmp_path, rpm, du
     assert grade(rig.audit(), "fan-stalled", rig.gpus[0]) == expected
 
 
+def test_a_measured_stall_needs_no_duty(tmp_path):
+    rig = amd(tmp_path, 78, 0, pwm1=None)
+    assert grade(rig.audit(), "fan-stalled", rig.gpus[0]) == "critical"
+
+
 @pytest.mark.parametrize(
     ("rpm", "percent", "expected", "words"),
     [(99, 55, "critical", "99 RPM"), (100, 0, "critical", "0%"), (100, 55, "unknown", "commanded")],
@@ -136,6 +141,16 @@ def test_a_header_at_0_rpm_may_be_empty(workstation):
     files = {"name": "nct6798", "fan1_input": 0, "fan1_min": 300}
     workstation.files |= {f"sys/class/hwmon/hwmon0/{name}": value for name, value in files.items()}
     assert grade(workstation.audit(), "chassis-fan", "fan:nct6798-fan1") == "unknown"
+
+
+@pytest.mark.parametrize(("ipmitool", "expected"), [(f"echo '{SUPPLY}'", None), ("exit 1", "unknown")])
+def test_a_fan_in_hwmon_does_not_vouch_for_a_bmc_that_gave_nothing(workstation, ipmitool, expected):
+    files = {"name": "nct6798", "fan1_input": 900}
+    workstation.files |= {f"sys/class/hwmon/hwmon0/{name}": value for name, value in files.items()}
+    workstation.commands["ipmitool"] = ipmitool
+    report = workstation.audit()
+    assert grade(report, "chassis-fan", "fan:nct6798-fan1") == "pass"
+    assert grade(report, "chassis-fan") == expected
 
 
 @pytest.mark.parametrize(

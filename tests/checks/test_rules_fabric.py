@@ -101,6 +101,13 @@ def test_in_a_fabric_a_gpu_with_no_link_is_at_fault_once_others_have_some(
     assert grade(rig.audit(), "nvlink", rig.gpus[0]) == expected
 
 
+@pytest.mark.parametrize(("beside_an_nvswitch", "expected"), [(False, set()), (True, {"unknown"})])
+def test_a_dump_in_which_no_link_is_active_is_no_pass(tmp_path, beside_an_nvswitch, expected):
+    text = (SAMPLES / "nvlink.txt").read_text().replace("14.062 GB/s", "<inactive>")
+    text += "0000:05:00.0 Bridge [0680]: NVIDIA Corporation Device [10de:22a3]\n" * beside_an_nvswitch
+    assert verdicts(audit_text(tmp_path, text), "nvlink") == expected
+
+
 def test_links_that_are_down_are_not_named_among_spare_ones(tmp_path):
     rig = bridged(tmp_path)
     link(rig.gpus[0], 3, of=6)

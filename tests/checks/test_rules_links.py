@@ -68,6 +68,24 @@ def test_a_ports_target_speed_is_named_when_it_is_the_cap(rig):
     assert "target speed is Gen3" in finding(rig.audit(), "pcie-speed").message
 
 
+def test_a_slow_link_is_critical_without_root_to_read_the_target_speed(rig):
+    rig.gpus[0].generation, rig.privileged = 3, False
+    assert grade(rig.audit(), "pcie-speed", rig.gpus[0]) == "critical"
+
+
+def test_a_narrow_link_of_unknown_speed_is_told_without_its_cost(rig):
+    drive = rig.drives[0]
+    drive.width, rig.privileged = 2, False
+    drive.files |= dict.fromkeys(("max_link_speed", "current_link_speed"), "Unknown")
+    found = finding(rig.audit(), "pcie-width")
+    assert found.severity.value == "warning" and found.message.endswith("both ends support x4.")
+
+
+def test_the_cost_of_a_narrow_link_is_at_the_speed_that_both_ends_support(rig):
+    rig.plug(0, h100(), 4).width = 8
+    assert "15.8 of 31.5 GB/s" in finding(rig.number().audit(), "pcie-width").message
+
+
 def test_a_slot_is_judged_on_the_link_above_a_cards_own_bridges(rig):
     card = rig.plug(0, switch("1002:1478", port_id="1002:1479"))
     card.plug(radeon())

@@ -161,6 +161,7 @@ def test_a_nic_off_the_switch_warns_when_most_other_gpus_have_one(tmp_path, with
 def test_a_gpu_in_an_unknown_place_is_not_taken_to_have_a_nic(tmp_path):
     rig = switched(tmp_path, 1)
     rig.plug(0, infiniband("mlx5_0")), rig.plug(-1, a6000())
+    rig.commands["nvidia-smi"] = None  # Its matrix would give the place.
     assert grade(rig.number().audit(), "nic-placement", rig.gpus[0]) == "info"
 
 

@@ -11,7 +11,8 @@ from auditor.model.layout import Device, Layout
 from auditor.model.results import Action
 from auditor.sources import assemble
 from tests.rig import models
-from tests.rig.devices import radeon
+from tests.rig.devices import a6000, radeon
+from tests.rig.watch import Watch
 from tests.support import SAMPLES, audit_text, finding, grade, results, verdicts
 
 
@@ -64,6 +65,33 @@ def test_all_ones_from_a_sleeping_gpu_is_neither_a_loss_nor_a_pass(tmp_path):
     gpu.asleep = True
     (tmp_path / "lspci").write_text(rig.lspci("-nnD").replace("[1002:744c]", "[1002:744c] (rev ff)"))
     assert grade(audit(importer.load([rig.root, tmp_path / "lspci"])).report, "gpu-lost", gpu) is None
+
+
+def test_all_ones_is_a_loss_whether_it_shows_in_a_listing_or_during_the_window(tmp_path):
+    rig = models.workstation(tmp_path, 1, radeon)
+    gpu = rig.gpus[0]
+    listing = rig.lspci("-nnD").replace("[1002:744c]", "[1002:744c] (rev ff)")
+    assert lost(audit_text(tmp_path, listing)) == {gpu.address}
+    assert lost(rig.audit({1: lambda: setattr(gpu, "fallen", True)})) == {gpu.address}
+
+
+@pytest.mark.parametrize(("make_gpu", "name"), [(a6000, "GPU 1"), (radeon, "GPU")])
+def test_the_daemon_misses_a_gpu_that_it_has_seen_before(tmp_path, make_gpu, name):
+    rig = models.workstation(tmp_path, 2, make_gpu)
+    with Watch(rig) as watch:
+        assert lost(watch.run()) == set()
+        rig.remove(rig.gpus[1])
+        found = finding(watch.reboot().run(), "gpu-lost")
+    assert (found.subject, found.brief) == (rig.gpus[1].address, f"{name} was here and is gone")
+
+
+@pytest.mark.parametrize("check", ["gpu-count", "nic-port"])
+def test_a_live_machine_whose_bus_cannot_be_listed_may_lack_gpus_and_nics(workstation, check):
+    assert grade(workstation.audit(), check) is None
+    for device in workstation.devices:
+        take_off_the_bus(workstation, device)
+    workstation.commands["lspci"] = None
+    assert grade(workstation.audit(), check) == "unknown"
 
 
 @pytest.mark.parametrize(("driver", "expected"), [("nouveau", None), (None, "critical")])
