@@ -18,6 +18,7 @@ class Remembered(Struct):
 class Memory(Struct):
     findings: list[Remembered] = []
     cleared: dict[str, str | None] = {}  # Past events that an operator has dealt with, and their boots.
+    since: float | None = None  # When it began, and so knows nothing of what came before.
 
     def cleared_in(self, boot_id: str | None) -> frozenset[str]:
         return frozenset(event for event, boot in self.cleared.items() if not is_new_boot(boot, boot_id))

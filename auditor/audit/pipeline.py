@@ -105,6 +105,7 @@ class Auditor:
             host=machine.host.name.maybe,
             time=time,
             boot_id=machine.host.boot_id.maybe,
+            remembers_since=self._standing.memory.since if self._standing else None,
             summary=describe.summary(machine),
             notes=describe.notes(machine),
             sources=describe.sources(case),

@@ -94,6 +94,7 @@ class Report(Struct, frozen=True, kw_only=True):
     host: str | None = None
     time: float | None = None
     boot_id: str | None = None
+    remembers_since: float | None = None  # Findings seen since then stand until they are shown mended.
     summary: str = ""
     notes: list[str] = []
     sources: dict[str, bool] = {}

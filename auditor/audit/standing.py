@@ -13,6 +13,8 @@ from auditor.audit.memory import Memory, Remembered, is_new_boot
 from auditor.checks.base import Case, Judged
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import Verdict
+from auditor.model import pci
+from auditor.model.machine import Machine
 from auditor.model.results import Action, Lasts, Result, ResultKey, Severity
 from auditor.model.window import RATE_SECONDS, SETTLING_SAMPLES, Window
 
@@ -35,7 +37,7 @@ class _Load:
             self._now = sample.time
             for gpu in {*sample.gpus, *self._since}:
                 recent = self._recent.setdefault(gpu, deque([False] * SETTLING_SAMPLES, SETTLING_SAMPLES))
-                recent.append(gpu in sample.gpus and sample.gpus[gpu].is_busy)
+                recent.append(gpu in sample.gpus and window.is_under_load(gpu, sample.gpus[gpu]))
                 if any(recent):
                     self._since.setdefault(gpu, sample.time)
                 else:
@@ -58,9 +60,11 @@ class Standing:
     ) -> ByCheck:
         """Bring the memory up to date, and give the results with what still stands among them."""
         self._load.follow(case.window)
+        self.memory.since = self.memory.since or time
         entries: dict[ResultKey, Remembered] = {}
         for entry in self.memory.findings:
             if entry.result.check in judged:  # Else it has been disabled.
+                _follow_its_card(entry, case)
                 held = under_policy(entry.result)
                 if not self._has_ended(entry, held, judged[held.check], case):
                     entries[held.key] = entry
@@ -70,7 +74,7 @@ class Standing:
         self.memory.findings = list(entries.values())
         shown = dict(judged)
         for key, entry in entries.items():
-            shown[key.check] = _with(shown[key.check], entry, under_policy(entry.result))
+            shown[key.check] = _with(shown[key.check], entry, under_policy(entry.result), case)
         return shown
 
     def _has_ended(self, entry: Remembered, held: Result, of_check: Sequence[Judged], case: Case) -> bool:
@@ -89,7 +93,8 @@ class Standing:
             return False
         # A part that is no longer named is out of sight, unless the machine was opened and changed.
         is_gone_for_good = held.lasts is Lasts.UNTIL_GONE or held.subject == "machine"
-        return rebooted or (is_gone_for_good and self._ran_as_hard(entry, case.window))
+        was_removed = rebooted and all(gpu.subject != held.subject for gpu in case.machine.gpus)
+        return was_removed or (is_gone_for_good and self._ran_as_hard(entry, case.window))
 
     def _ran_as_hard(self, entry: Remembered, window: Window) -> bool:
         watched = window.checkup.time - window.checkups[0].time
@@ -107,12 +112,14 @@ class Standing:
                 replace(result, since=entry.result.since if entry else time),
                 aspects=[each for each in Aspect if each.value and each in now.verdict.aspect],
                 uuids={gpu: uuids[gpu] for gpu in result.affects if gpu in uuids},
+                busy_seconds=entry.busy_seconds if entry and result.lasts in _NEED_LOAD else {},
             )
         entry.boot_id = case.machine.host.boot_id.maybe or entry.boot_id
         if entry.result.lasts in _NEED_LOAD:
             for gpu, seconds in self._load.seconds(result.affects).items():
                 is_rate = entry.result.lasts is Lasts.UNTIL_QUIET
-                entry.busy_seconds.setdefault(gpu, RATE_SECONDS if is_rate else min(seconds, WARM_UP_SECONDS))
+                due = RATE_SECONDS if is_rate else min(seconds, WARM_UP_SECONDS)
+                entry.busy_seconds[gpu] = max(due, entry.busy_seconds.get(gpu, 0))
         return entry
 
 
@@ -121,6 +128,17 @@ def _is_graver(now: Result, before: Result) -> bool:
         return result.severity.rank, result.lasts is Lasts.UNTIL_BOOT
 
     return gravity(now) > gravity(before)
+
+
+def _follow_its_card(entry: Remembered, case: Case) -> None:
+    """A boot can renumber the bus."""
+    before = entry.result.subject
+    if not (uuid := entry.uuids.get(before)):
+        return
+    now = next((gpu.subject for gpu in case.machine.gpus if gpu.card.uuid.maybe == uuid), before)
+    if now != before:
+        entry.result, entry.uuids = replace(entry.result, subject=now, affects=[now]), {now: uuid}
+        entry.busy_seconds = {now: entry.busy_seconds[before]} if before in entry.busy_seconds else {}
 
 
 def _has_new_card(entry: Remembered, case: Case) -> bool:
@@ -132,7 +150,7 @@ def _has_new_card(entry: Remembered, case: Case) -> bool:
 
 def _speaks_against(now: Judged, held: Result) -> bool:
     if now.result.verdict != "fail":
-        return now.verdict.mends
+        return now.verdict.mends and (now.result.amount or 0) >= (held.amount or 0)
     if held.lasts is Lasts.UNTIL_PASS_UNDER_LOAD and now.result.severity is Severity.INFO:
         return False  # It flickers.
     # A link or a port can look better by getting worse, or by idling.
@@ -147,18 +165,27 @@ def _is_in_view(held: Result, of_check: Sequence[Judged]) -> bool:
     )
 
 
-def _with(of_check: Sequence[Judged], entry: Remembered, held: Result) -> list[Judged]:
+def _with(of_check: Sequence[Judged], entry: Remembered, held: Result, case: Case) -> list[Judged]:
     now = next((each for each in of_check if each.result.subject == held.subject), None)
     if now and now.result.is_finding and now.result.severity.rank >= held.severity.rank:
         shown = Judged(replace(now.result, since=held.since), now.verdict)
     else:
-        clear = shlex.join(["dl-audit", "clear", held.check, held.subject])
+        verb = ["forget"] if is_of_vanished_gpu(held, case.machine) else ["clear", held.check]
+        clear = shlex.join(["dl-audit", *verb, held.subject])
         message = f"Seen earlier: {held.message} It stands until {_proof(entry)}, or until `{clear}`."
         shown = Judged(
             replace(held, message=message, brief=f"earlier, {held.brief}", standing=True),
             Verdict("fail", message, aspect=reduce(or_, entry.aspects, Aspect.NONE)),
         )
     return [shown if each is now else each for each in of_check] if now else [*of_check, shown]
+
+
+def is_of_vanished_gpu(finding: Result, machine: Machine) -> bool:
+    """The daemon would miss it again, however often the finding were cleared."""
+    is_address = pci.parse_address(finding.subject) is not None
+    return (
+        finding.check == "gpu-lost" and is_address and all(g.subject != finding.subject for g in machine.gpus)
+    )
 
 
 def _proof(entry: Remembered) -> str:

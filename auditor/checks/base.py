@@ -117,6 +117,7 @@ class Check:
             brief=verdict.brief,
             action=verdict.action or self.action if fails else None,
             lasts=verdict.lasts or self.lasts if fails else None,
+            amount=verdict.amount,
         )
 
 

@@ -101,8 +101,7 @@ def pcie_errors(link: Link, case: Case) -> Verdict:
 def _new_uncorrectable(link: Link, counters: _Counters, case: Case) -> Verdict | None:
     both = counters.uncorrectable, counters.own_uncorrectable
     new = max(case.window.growth(counter) or 0 for counter in both)
-    event = f"{link.subject} uncorrectable error {max(case.window.last(counter) or 0 for counter in both)}"
-    if not new or event in case.cleared:
+    if not new:
         return None
     errors = wording.count(new, "new uncorrectable error")
     return failed(
@@ -112,7 +111,7 @@ def _new_uncorrectable(link: Link, counters: _Counters, case: Case) -> Verdict |
         brief=errors,
         severity=CRITICAL,
         lasts=Lasts.UNTIL_BOOT,
-        events=[event],
+        events=[f"{link.subject} uncorrectable errors by {case.window.checkup.time}"],
     )
 
 

@@ -81,11 +81,12 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
             brief=f"{gpu.label} has {active.value} of {expected} NVLinks",
             # Links that lead to switches stay up when another GPU is lost.
             aspect=Aspect.NONE if _is_switched(gpu, case) else Aspect.MISSING_GPU,
+            amount=expected,
         )
     return (
         _growing_errors(gpu, case)
         or _uncounted(gpu, case)
-        or passed(f"{wording.count(active.value, 'link')} active.")
+        or passed(f"{wording.count(active.value, 'link')} active.", amount=active.value)
     )
 
 
@@ -111,8 +112,7 @@ def _counters(gpu: Part) -> tuple[Counter, Counter]:
 
 def _growing_errors(gpu: Part, case: Case) -> Verdict | None:
     window, health, (errors, recoveries) = case.window, case.window.health(gpu.subject), _counters(gpu)
-    event = f"{gpu.subject} NVLink recovery {window.last(recoveries)}"
-    if (retrained := window.growth(recoveries)) and event not in case.cleared:
+    if retrained := window.growth(recoveries):
         grown, lasts = f"retrained {wording.count(retrained, 'time')}", Lasts.UNTIL_BOOT
     elif (rate := window.rate(errors)) and rate > case.limits.nvlink_errors_per_minute:
         grown, lasts = f"had at least {rate:.0f} errors a minute", Lasts.UNTIL_QUIET
@@ -125,7 +125,7 @@ def _growing_errors(gpu: Part, case: Case) -> Verdict | None:
         health.nvlink_recoveries,
         brief=f"{gpu.label}'s NVLinks {grown}",
         lasts=lasts,
-        events=[event],
+        events=[f"{gpu.subject} NVLink errors by {window.checkup.time}"],
     )
 
 
@@ -171,7 +171,10 @@ def nvlink_fabric(machine: Machine, case: Case) -> Verdict | None:
         if ailing := _ailing(members):
             return ailing
         require(*(health.fabric_state for health in healths.values()))
-        return passed(f"The fabric is ready on {wording.count(len(members), 'GPU')}.")
+        # A GPU that has stopped telling of the fabric, while its peers do, may be the one that ails.
+        views = {(gpu.model_key, h.is_in_fabric, h.fabric_health.known) for gpu, h in healths.items()}
+        all_tell = len(views) == len({gpu.model_key for gpu in healths})
+        return passed(f"The fabric is ready on {wording.count(len(members), 'GPU')}.", mends=all_tell)
     if _has_just_booted(case):
         return unknown_because(
             "The machine has just booted, and the fabric is still coming up.", "Audit again in five minutes."

@@ -48,12 +48,16 @@ def nic_port(nic: Part, case: Case) -> Iterator[Verdict]:
     for position, port in enumerate(ports):
         yield from _judge_port(nic, port, [theirs[position] for theirs in peers], case)
     if any(port.up for port in ports):
-        yield passed("Its ports keep up with the others of its model.")
+        yield passed("Its ports keep up with the others of its model.", amount=_gigabits(ports))
     else:
         yield unknown_because(
             "No port of a NIC of this model is up, so there is nothing to compare.",
             "Cable the NICs, and audit again.",
         )
+
+
+def _gigabits(ports: list[Port]) -> int:
+    return round(sum(port.gigabits or 0 for port in ports))
 
 
 def _ports_of_peers(nic: Part, ports: list[Port], case: Case) -> list[list[Port]]:
@@ -66,6 +70,8 @@ def _ports_of_peers(nic: Part, ports: list[Port], case: Case) -> list[list[Port]
 
 def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterator[Verdict]:
     name, up = f"Port {port.number} of {port.name} ({nic.place})", [peer for peer in peers if peer.up]
+    usual = max(multimode(each.gigabits for each in (port, *up) if each.gigabits), default=0)
+    due = _gigabits(traffic.ports_of(nic, case.window)) + round(usual - (port.gigabits or 0))
     if not port.up and up:
         # Sites cable every second card, or first ports only; a fault is the exception among its peers.
         exception = 2 * len(up) > len(peers) + 1 or len(up) == len(peers)
@@ -74,19 +80,20 @@ def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterato
             _RESEAT,
             brief=f"port {port.number} of {port.name} is down",
             severity=WARNING if exception else INFO,
+            amount=due,
         )
     if not port.gigabits:
         if port.up:
             yield unknown_because("The evidence does not show the ports' speeds.")
         return
     rate = Fact(port.gigabits, "sysfs", f"{port.name} rate")
-    usual = max(multimode([port.gigabits, *(peer.gigabits for peer in up if peer.gigabits)]))
     if port.gigabits < usual:
         yield failed(
             f"{name} runs at {port.gigabits:g} Gb/s; the other NICs of its model run at {usual:g}.",
             _RESEAT,
             rate,
             brief=f"{port.name} runs at {port.gigabits:g} of {usual:g} Gb/s",
+            amount=due,
         )
     payload = port.gigabits * (0.8 if port.infiniband and port.gigabits <= QDR_GIGABITS else 1)
     link = linkstate.slowest_link(nic, case.window)

@@ -103,7 +103,9 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
     if fault.maybe is Fault.LOST:
         return _lost(gpu, case, "is lost to the driver", "", fault)
     logged = window.checkup.log.map(lambda log: log.fallen.get(gpu.subject))
-    if logged.known and fault.maybe is not Fault.NONE:
+    # Live, the bus knows better than a line that may be weeks old.
+    is_back = machine.is_live and (responds.maybe or gpu.function.asleep.maybe)
+    if logged.known and fault.maybe is not Fault.NONE and not is_back:
         return _lost(gpu, case, "has fallen off the bus", ", says the kernel log", logged)
     if gpu.address and not gpu.on_bus and Kind.GPU in machine.complete and not machine.is_guest:
         return _lost(gpu, case, "is no longer on the bus", ", though the driver knows it")

@@ -33,6 +33,7 @@ class Verdict(Struct, frozen=True):
     events: Sequence[str] = ()  # Names the past events that it rests on, so that they can be cleared.
     mends: bool = False  # Whether it speaks against an earlier failure. Most passes do.
     hop: str | None = None  # The one link whose fault could explain this.
+    amount: int | None = None
     subject: str | None = None
     affects: Sequence[str] | None = None
 
@@ -48,8 +49,8 @@ class Verdict(Struct, frozen=True):
         return replace(self, subject=subject, affects=[subject])
 
 
-def passed(message: str, *, mends: bool = True) -> Verdict:
-    return Verdict("pass", message, mends=mends)
+def passed(message: str, *, mends: bool = True, amount: int | None = None) -> Verdict:
+    return Verdict("pass", message, mends=mends, amount=amount)
 
 
 def failed(
@@ -63,6 +64,7 @@ def failed(
     lasts: Lasts | None = None,
     events: Sequence[str] = (),
     hop: str | None = None,
+    amount: int | None = None,
 ) -> Verdict:
     """`brief` is the fault in some 40 characters, for a scheduler's one line."""
     return Verdict(
@@ -77,6 +79,7 @@ def failed(
         lasts=lasts,
         events=events,
         hop=hop,
+        amount=amount,
     )
 
 

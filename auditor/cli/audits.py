@@ -120,7 +120,7 @@ def now(
 
         text = line.line(report)
         if code == 1 and (drained_for or not sources):  # A recording says nothing of this node's boot.
-            text = drain.reason(text, report, threshold, drained_for)
+            text = drain.reason(text, report, threshold, drained_for, from_daemon=cached)
         elif (
             code == 0
             and drained_for

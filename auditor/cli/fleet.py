@@ -107,6 +107,7 @@ def pin(
     timeout: options.Timeout = 15,
 ) -> int:
     """Give the CPUs, memory, NIC and drive nearest to a GPU. After --, run a command on them."""
+    from auditor.jobs import allocation
     from auditor.jobs import pin as pinning
     from auditor.live import binding
     from auditor.model.host import parse_ranges
@@ -128,7 +129,7 @@ def pin(
     )
     wanted = pinning.find_gpu(machine, gpu)
     if not sources:
-        pinning.refuse_if_not_granted(machine, wanted, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        allocation.refuse_if_not_granted(machine, wanted, os.environ)
     chosen = pinning.pin(machine, wanted, allowance)
     if not sources and "NCCL_IB_HCA" in os.environ:  # The site's own list is the same for all ranks already.
         chosen.environment["NCCL_IB_HCA"] = os.environ["NCCL_IB_HCA"]

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from auditor import wording
 from auditor.audit.pipeline import Audit
+from auditor.audit.standing import is_of_vanished_gpu
 from auditor.daemon.state import State
 from auditor.errors import InputError
 from auditor.model import pci
@@ -25,6 +26,8 @@ Amendment = Clear | Forget
 
 def amend(amendment: Amendment, state: State, audit: Audit) -> str:
     """Change the state, and say what was done."""
+    if audit.case.window.paused:
+        raise InputError("the daemon is paused; run `dl-audit pause 0` first")
     return (
         _clear(amendment, state, audit) if isinstance(amendment, Clear) else _forget(amendment, state, audit)
     )
@@ -47,12 +50,14 @@ def _clear(request: Clear, state: State, audit: Audit) -> str:
         is_subject = request.subject is None or _is_named(request.subject, result.subject, gpus)
         return result.check == request.check and is_subject
 
-    if audit.case.window.paused:
-        raise InputError("the daemon is paused; run `dl-audit pause 0` first")
     if not (meant := [finding for finding in audit.report.findings if is_meant(finding)]):
         subjects = [finding.subject for finding in audit.report.findings if finding.check == request.check]
         where = f" on {request.subject}, only on {wording.listed(subjects)}" if subjects else ""
         raise InputError(f"there is no finding of {request.check}{where}")
+    if gone := next((each.subject for each in meant if is_of_vanished_gpu(each, machine)), None):
+        raise InputError(
+            f"{gone} is still missing; if it was removed on purpose, run `dl-audit forget {gone}`"
+        )
     if not (past := [finding for finding in meant if finding.standing or finding.key in audit.events]):
         raise InputError(
             f"{request.check} fails at this moment, and would be back at once; "

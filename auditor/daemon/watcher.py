@@ -68,6 +68,7 @@ class Watcher:
         self._samples_taken = self._retries = 0
         self._survey_due = self._renewal_due = self._rest_ends = 0.0
         self._retry_due = math.inf
+        self._cleared = set(saved.memory.cleared)
 
     def hardware_changed(self) -> None:
         self._outline = None
@@ -92,6 +93,9 @@ class Watcher:
             self._links = LinkTracker(self._machine.links, self._state.loaded_links)
             reader = self._probe.reader()
         machine, history = self._machine, self.history
+        if self._cleared != self._state.memory.cleared.keys():
+            # Counters' growth up to now has been dealt with, or else stands as a finding already.
+            self._cleared, history.checkups = set(self._state.memory.cleared), history.checkups[-1:]
         history.add_sample(readings.sample(reader, machine))
         if self._samples_taken % SAMPLES_PER_CHECKUP == 0:
             history.add_checkup(readings.checkup(reader, machine))

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from auditor.errors import InputError
 from auditor.facts import attempt
+from auditor.jobs import allocation
 from auditor.model import pci
 from auditor.model.claims import Kind
 from auditor.model.host import format_ranges
 from auditor.model.machine import Machine, Near
 from auditor.model.parts import Part
-from auditor.model.vendor import Feature
 from auditor.wording import printable
 
 
@@ -52,41 +52,6 @@ def find_gpu(machine: Machine, name: str) -> Part:
     )
 
 
-def refuse_if_not_granted(machine: Machine, gpu: Part, visible: str | None) -> None:
-    """`visible` is the caller's CUDA_VISIBLE_DEVICES, in which a scheduler names the job's GPUs."""
-    if not gpu.reports(Feature.CUDA):
-        return
-    if any(other.card.uuid.known for other in machine.gpus) and not gpu.card.fault.known:
-        raise InputError(f"the driver does not show {gpu.where} to this process, so no job could use it")
-    if visible is None:
-        return
-    uuid = (gpu.card.uuid.maybe or "").lower()
-    for entry in (each.strip().lower() for each in visible.split(",")):
-        if entry == str(_cuda_index(machine, gpu)) or (entry.startswith("gpu-") and uuid.startswith(entry)):
-            return
-        if not (entry.isdecimal() or entry.startswith(("gpu-", "mig-"))):
-            break  # CUDA stops at the first entry that it cannot read, such as -1.
-    raise InputError(f"{gpu.label} is outside CUDA_VISIBLE_DEVICES={visible}, so it may be another job's")
-
-
-def _cuda_index(machine: Machine, gpu: Part) -> int:
-    """Its number when CUDA counts in the order of the bus."""
-    driven = [each for each in machine.gpus if each.reports(Feature.CUDA) and not each.passed_through]
-    return (
-        gpu.card.index.value if gpu.card.index.known else sum(each.subject < gpu.subject for each in driven)
-    )
-
-
-def _device(machine: Machine, gpu: Part, notes: list[str]) -> dict[str, str]:
-    if not gpu.reports(Feature.CUDA):
-        notes.append(f"{gpu.label} is no CUDA device, so the job still sees every GPU.")
-        return {}
-    if gpu.card.uuid.known:
-        return {"CUDA_VISIBLE_DEVICES": gpu.card.uuid.value}
-    notes.append(f"The UUID of {gpu.label} is unknown, so it is named by its place on the bus.")
-    return {"CUDA_VISIBLE_DEVICES": str(_cuda_index(machine, gpu)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-
-
 def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
     nodes, notes = machine.host.nodes.maybe or {}, []
     home = machine.known_node(gpu)
@@ -114,7 +79,7 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
         place = "socket" if near_nic.same_socket is False else "NUMA node"
         notes.append(f"The NIC nearest to {gpu.label}, {near_nic.part.label}, is on another {place}.")
     environment = {
-        **_device(machine, gpu, notes),
+        **allocation.only(machine, gpu, notes),
         "NCCL_IB_HCA": _hcas([near.part for near in nics.values()]),
         "DL_AUDIT_GPU": gpu.subject,
         "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,

@@ -14,6 +14,13 @@ _NO_NVLINK = not_recorded("the NVLinks", "nvidia-smi nvlink --status")
 BUSY_PERCENT = 50
 
 
+def is_under_load(utilisation: int | None, watts: float | None, limit_watts: float | None) -> bool:
+    """Under MIG there is no utilisation, and the power shows the load."""
+    if utilisation is not None:
+        return utilisation >= BUSY_PERCENT
+    return watts is not None and limit_watts is not None and 100 * watts >= BUSY_PERCENT * limit_watts
+
+
 class Throttle(Enum):
     """Why a GPU's clock is held down."""
 

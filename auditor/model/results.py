@@ -80,6 +80,8 @@ class Result(Struct, frozen=True):
     action: Action | None = None
     lasts: Lasts | None = None
     since: float | None = None
+    # Where peers set the standard: the links or Gb/s that it has on a pass, and should have on a failure.
+    amount: int | None = None
     standing: bool = False  # It was seen earlier, and nothing has shown that it ended.
 
     @property

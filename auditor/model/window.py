@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from auditor.facts import Fact, not_recorded
-from auditor.model.driver import GpuHealth, GpuState, LoadResult, Recovery
+from auditor.model.driver import GpuHealth, GpuState, LoadResult, Recovery, is_under_load
 from auditor.model.host import Sensor
 from auditor.model.pci import NO_LINK, Port
 
@@ -162,13 +162,12 @@ class Window(Struct, frozen=True, kw_only=True):
     def health(self, gpu: str) -> GpuHealth:
         return self.checkup.health(gpu)
 
+    def is_under_load(self, gpu: str, state: GpuState) -> bool:
+        return is_under_load(state.utilisation.maybe, state.watts.maybe, self.health(gpu).limit_watts.maybe)
+
     def growth(self, counter: Counter) -> int | None:
         """How much a counter grew over all checkups; None unless it was read twice."""
         return _growth(self.checkups, counter)
-
-    def last(self, counter: Counter) -> int | None:
-        """A counter as it was last read."""
-        return next((value for value in map(counter, reversed(self.checkups)) if value is not None), None)
 
     def was_reset(self, counter: Counter) -> bool:
         """Whether a counter has just fallen, which hides what it counted before."""

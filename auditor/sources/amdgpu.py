@@ -11,7 +11,11 @@ from auditor.model.vendor import Vendor
 from auditor.recording import Reader
 from auditor.sources.sysfs import DEVICES
 
-VENDOR = Vendor(name="AMD", module="amdgpu")
+VENDOR = Vendor(
+    name="AMD",
+    module="amdgpu",
+    device_variables=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
+)
 NOT_GIVEN = unknown(
     Gap.UNSUPPORTED, "This GPU's driver does not publish that reading in sysfs.", "Use the vendor's tool."
 )

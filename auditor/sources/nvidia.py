@@ -30,6 +30,8 @@ VENDOR = Vendor(
     ),
     reset_command="nvidia-smi -i {address} -r",
     power_limit_command="nvidia-smi -i {address} -pl {watts}",
+    device_variables=(("CUDA_VISIBLE_DEVICES",),),
+    bus_order=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
 )
 state, health = nvml.state, nvml_health.health
 

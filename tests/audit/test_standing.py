@@ -5,7 +5,7 @@ import pytest
 from auditor.audit.policy import Policy, Waiver
 from auditor.daemon.amendments import Clear, Forget, amend
 from auditor.errors import InputError
-from tests.rig.devices import xid_line
+from tests.rig.devices import set_port, xid_line
 from tests.rig.watch import Watch
 from tests.support import alarms, finding, grade
 
@@ -49,7 +49,7 @@ def test_throttling_outlasts_idling_blindness_and_a_boot(watch):
     rig.driver["init"] = 0
     assert "dl-audit now --load" in finding(watch.reboot().run(), "thermal-throttle").message
     rig.work()
-    assert watch.run(10).status == "ok"
+    assert watch.run(20).status == "ok"
 
 
 def test_a_gpu_must_run_cool_for_as_long_as_it_took_to_get_hot(watch):
@@ -190,3 +190,82 @@ def test_a_brake_stays_critical_as_work_resumes_and_while_it_flickers(watch):
         gpu.nvml["reasons"] = reasons
         watch.run(1)
     assert set(watch.statuses[seen:]) == {"critical"}
+
+
+@pytest.mark.parametrize(("counter", "check"), [("field162", "nvlink"), ("field179", "pcie-errors")])
+def test_a_count_that_was_cleared_counts_again_after_a_reset(hgx, counter, check):
+    hgx.gpus[1].nvml |= {"field179": 0, "field180": 0}
+    with Watch(hgx) as watch:
+        for _ in range(2):
+            hgx.gpus[1].nvml[counter] = 0
+            assert watch.run(10).status == "ok"
+            hgx.gpus[1].nvml[counter] = 1
+            assert watch.run().status == "critical"
+            amend(Clear(check), watch.state, watch.audit)
+
+
+def test_links_and_ports_are_not_mended_by_their_peers_getting_worse(hgx):
+    def set_all(active, gigabits):
+        for gpu, nic in zip(hgx.gpus, hgx.nics, strict=True):
+            gpu.nvml |= dict.fromkeys(("nvlink3", "nvlink4"), active)
+            set_port(nic, f"mlx5_{hgx.nics.index(nic)}", gigabits)
+
+    hgx.gpus[1].nvml["nvlink3"] = 0
+    set_port(hgx.nics[2], "mlx5_2", 0)
+    with Watch(hgx) as watch:
+        before = alarms(watch.run())
+        set_all(0, 100)
+        assert alarms(watch.run()) == before and len(before) == 2
+        set_all(1, 400)
+        assert watch.run().status == "ok"
+
+
+def test_an_unhealthy_fabric_outlasts_its_gpus_silence(hgx):
+    hgx.gpus[2].nvml["fabric_health"] = 0x1A
+    with Watch(hgx) as watch:
+        watch.run()
+        del hgx.gpus[2].nvml["fabric_health"]
+        hgx.gpus[2].nvml["fabric"] = "!3"
+        assert watch.run().status == "critical"
+
+
+def test_under_mig_the_power_shows_the_load(watch):
+    gpu = watch.rig.gpus[2]
+    gpu.nvml |= HOT | {"mig": 1, "busy": "!3"}
+    watch.run()
+    gpu.nvml |= {"celsius": 35, "reasons": 1, "milliwatts": 149_000}
+    assert watch.run(20).status == "critical"
+    gpu.nvml["milliwatts"] = 150_000
+    assert watch.run(20).status == "ok"
+
+
+def test_a_gpu_that_throttled_from_the_start_needs_as_long_a_proof(workstation):
+    workstation.gpus[2].nvml |= HOT
+    with Watch(workstation) as watch:
+        watch.run(5, apart=200), workstation.idle(), watch.run(), workstation.work()
+        assert watch.run(10, apart=20).status == "critical"
+        assert watch.run(10, apart=20).status == "ok"
+
+
+def test_a_finding_follows_its_card_when_a_boot_renumbers_the_bus(watch):
+    rig, gpu = watch.rig, watch.rig.gpus[0]
+    gpu.nvml |= HOT
+    before = finding(watch.run(), "thermal-throttle").subject
+    rig.idle().first_bus += 1
+    rig.number()
+    assert finding(watch.reboot().run(), "thermal-throttle").subject == gpu.address != before
+    gpu.driver = "vfio-pci"
+    assert watch.run(survey=True).status == "critical"
+
+
+def test_an_old_line_does_not_make_a_gpu_lost_once_it_is_out_of_sight(workstation):
+    workstation.log.append(f"NVRM: GPU {workstation.gpus[1].address}: GPU has fallen off the bus.")
+    workstation.driver["init"] = "!4"
+    assert workstation.audit().status == "unknown"
+
+
+def test_a_vanished_gpu_is_forgotten_and_not_cleared(watch):
+    watch.rig.remove(watch.rig.gpus[3])
+    watch.run()
+    with pytest.raises(InputError, match="dl-audit forget"):
+        amend(Clear("gpu-lost"), watch.state, watch.audit)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import kubernetes_validate
@@ -236,6 +237,64 @@ def test_around_a_job_it_is_silent_unless_it_finds_a_fault(node, context, code):
     assert "State=DRAIN" in node.check(*FAULTY, code=code)
     node.set("IDLE+DRAIN", OUR_REASON)
     assert node.check(*HEALTHY) == []
+
+
+def test_the_reason_gains_what_only_an_epilog_sees(node, workstation):
+    workstation.gpus[0].width = 4
+    node.drain_for(workstation, "pcie-width")
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    node.environment["SLURM_SCRIPT_CONTEXT"] = "epilog_slurmd"
+    assert "power-brake load" in node.drain_for(workstation, "pcie-width")
+
+
+def test_a_reason_with_no_list_gains_one_with_a_new_finding(node, workstation):
+    node.set("IDLE+DRAIN", "dl-audit: CRITICAL: pcie-width 09:00.0: GPU 0's link runs at x8 of x16")
+    workstation.gpus[0].width = 8
+    assert node.check_rig(workstation) == []
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    node.drain_for(workstation, "pcie-width")
+    workstation.gpus[0].width = None
+    assert node.check_rig(workstation.idle()) == []
+    assert node.check_rig(workstation.work()) == RESUME
+
+
+def test_a_daemon_that_has_lost_its_memory_proves_nothing(node, workstation, tmp_path):
+    workstation.gpus[1].nvml["reasons"] = 0x88
+    cached = ("--cached", "--state-dir", tmp_path / "state")
+    with Daemon(tmp_path, workstation):
+        eventually(lambda: run("now", *cached).returncode == 1)
+        node.set("IDLE+DRAIN", node.check(*cached)[-1].removeprefix("Reason="))
+    (tmp_path / "state/state.json").unlink()
+    time.sleep(1)  # The reason holds whole seconds.
+    with Daemon(tmp_path, workstation.idle()):
+        eventually(lambda: run("now", *cached).returncode == 0)
+        assert node.check(*cached) == []
+
+
+def test_a_reboot_mends_an_ecc_error_also_where_the_driver_keeps_no_count(node, workstation):
+    workstation.gpus[1].nvml |= {"ecc1": 1, "persistence": 0}
+    node.drain_for(workstation, "gpu-memory-errors")
+    workstation.gpus[1].nvml["ecc1"] = 0
+    assert node.check_rig(workstation) == []
+    workstation.files[BOOT_ID] = "another"
+    assert node.check_rig(workstation) == RESUME
+
+
+def test_slurm_does_not_resume_because_every_gpu_has_lost_the_link(node, hgx):
+    hgx.gpus[1].nvml["nvlink3"] = 0
+    node.drain_for(hgx, "nvlink")
+    for active, update in ((0, []), (1, RESUME)):
+        for gpu in hgx.gpus:
+            gpu.nvml["nvlink3"] = active
+        assert node.check_rig(hgx) == update
+
+
+def test_light_work_is_no_proof_of_cooling(node, workstation):
+    workstation.gpus[1].nvml |= {"celsius": 95, "reasons": 0x40}
+    node.drain_for(workstation, "fan-curve")
+    for milliwatts, update in ((149_000, []), (150_000, RESUME)):
+        workstation.work().gpus[1].nvml["milliwatts"] = milliwatts
+        assert node.check_rig(workstation) == update
 
 
 def test_slurm_does_not_resume_while_the_driver_is_out_of_reach(node, workstation):

@@ -100,7 +100,17 @@ def pin_live(rig, *arguments, **environment):
 
 
 @pytest.mark.parametrize(
-    ("visible", "code"), [("2,3", 2), ("", 2), ("-1,0", 2), ("10", 2), ("3, 0", 0), ("GPU-5eed0009", 0)]
+    ("visible", "code"),
+    [
+        ("2,3", 2),
+        ("", 2),
+        ("-1,0", 2),
+        ("10", 2),
+        ("1,9,0", 2),
+        ("GPU-5eed", 2),
+        ("3, 0", 0),
+        ("GPU-5eed0009", 0),
+    ],
 )
 def test_a_gpu_outside_the_callers_allocation_is_refused(workstation, visible, code):
     assert workstation.gpus[0].address == "0000:09:00.0"
@@ -142,3 +152,10 @@ def test_a_command_that_cannot_be_bound_is_told_of(workstation):
     workstation.files["sys/devices/system/node/node0/cpulist"] = 4000
     done = pin_live(workstation, 0, "--", "/bin/true")
     assert done.returncode == 0 and "bound to no CPUs" in done.stderr
+
+
+def test_a_lost_gpu_or_an_allocation_that_cannot_be_read_is_refused(workstation):
+    assert "no telling" in pin_live(workstation, 0, CUDA_VISIBLE_DEVICES="MIG-1234").stderr
+    workstation.gpus[1].fallen = True
+    done = pin_live(workstation, workstation.gpus[1].address)
+    assert done.returncode == 2 and "fallen off the bus" in done.stderr
