@@ -157,6 +157,7 @@ def outcomes(case, check):
             r.verdict,
             r.affects,
             verdict.mends,
+            verdict.amount,
             r.is_finding and (r.severity, r.action, r.lasts, verdict.aspect, verdict.hop, verdict.events),
         )
         for r, verdict in judged

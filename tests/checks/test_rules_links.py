@@ -7,6 +7,7 @@ from auditor.model.results import Action
 from auditor.recording import Entry
 from tests.rig import models
 from tests.rig.devices import a6000, ethernet, h100, infiniband, radeon, set_port, switch
+from tests.rig.watch import Watch
 from tests.support import audit_text, finding, grade, results
 
 
@@ -157,6 +158,15 @@ def test_a_port_that_hides_its_speed_is_unknown(rig):
 def test_of_two_nics_the_slower_is_at_fault(rig):
     report = with_nics(rig, 400, 200).audit()
     assert [grade(report, "nic-port", nic) for nic in rig.nics] == ["pass", "warning"]
+
+
+@pytest.mark.parametrize(("later", "expected"), [(200, "warning"), (400, "pass")])
+def test_a_slow_port_is_mended_only_at_the_speed_that_its_peer_had(rig, later, expected):
+    with Watch(with_nics(rig, 400, 200)) as watch:
+        watch.run()
+        for number, nic in enumerate(rig.nics):
+            set_port(nic, f"mlx5_{number}", later)
+        assert grade(watch.run(), "nic-port", rig.nics[1]) == expected
 
 
 @pytest.mark.parametrize(

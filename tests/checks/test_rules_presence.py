@@ -94,6 +94,15 @@ def test_a_live_machine_whose_bus_cannot_be_listed_may_lack_gpus_and_nics(workst
     assert grade(workstation.audit(), check) == "unknown"
 
 
+def test_only_the_live_bus_overrules_a_line_of_the_log(tmp_path):
+    rig = models.workstation(tmp_path, 1)
+    line = f"NVRM: GPU {rig.gpus[0].address}: GPU has fallen off the bus."
+    rig.log.append(line)
+    rig.driver["init"] = "!4"
+    assert lost(rig.audit()) == set()
+    assert lost(audit_text(tmp_path, f"{rig.lspci('-nnDvvv')}[9.000000] {line}\n")) == {rig.gpus[0].address}
+
+
 @pytest.mark.parametrize(("driver", "expected"), [("nouveau", None), (None, "critical")])
 def test_a_gpu_given_to_another_driver_is_not_lost(workstation, driver, expected):
     workstation.gpus[1].driver = driver
