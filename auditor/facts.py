@@ -35,6 +35,7 @@ class Fact(Struct, Generic[T_co], frozen=True):
     gap: Gap | None = None
     why: str = ""
     how: str = ""
+    command: str = ""  # One that would supply it.
 
     @property
     def known(self) -> bool:
@@ -71,14 +72,17 @@ class Missing(Exception):
         self.fact = fact
 
 
-def unknown(gap: Gap, why: str, how: str = "") -> Fact[Any]:
-    return Fact(None, gap=gap, why=why, how=how)
+def unknown(gap: Gap, why: str, how: str = "", command: str = "") -> Fact[Any]:
+    return Fact(None, gap=gap, why=why, how=how, command=command)
+
+
+def how_to_gather(command: str) -> str:
+    return f"Run `{command}` on the machine." if "dl-audit" in command else f"Add the output of `{command}`."
 
 
 def not_recorded(what: str, command: str) -> Fact[Any]:
     """The default for a value that no source has spoken of."""
-    how = f"Run `{command}` on the machine." if "dl-audit" in command else f"Add the output of `{command}`."
-    return unknown(Gap.NOT_RECORDED, f"The evidence does not show {what}.", how)
+    return unknown(Gap.NOT_RECORDED, f"The evidence does not show {what}.", how_to_gather(command), command)
 
 
 def first(*facts: Fact[T]) -> Fact[T]:

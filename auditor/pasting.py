@@ -1,23 +1,44 @@
 """Undoes what terminals, editors and chats do to text."""
 
 import re
+from collections.abc import Callable
+from itertools import pairwise
 
+SHORTEST_WRAPPED = 50
 ANSI = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])")
 # `user@host:~$ command`, `[user@host dir]# command`, `(env) $ command`, `PS C:\> command`, and code fences.
 PROMPT_OR_FENCE = re.compile(
     r"^[ \t]*(?:```.*|~~~.*"
     r"|(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200})?\$(?: .*)?"
     r"|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200}#(?: .*)?"
-    r"|# (?:sudo )?(?:lspci|nvidia-smi|ipmitool|dmesg|lstopo|journalctl)\b.*|PS [A-Z]:.*)$",
+    r"|# (?:sudo )?(?:lspci|nvidia-smi|rocm-smi|amd-smi|ibstat|ipmitool|dmesg|lstopo|journalctl)\b.*|PS [A-Z]:.*)$",
     re.M,
 )
-_QUOTED = re.compile(r"^> ?", re.M)
+_QUOTED = re.compile(r"^ {0,3}(?:> ?)+", re.M)
 
 
 def clean(text: str) -> str:
-    text = ANSI.sub(
-        "", text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    )
-    if text.lstrip().startswith(">"):
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    text = ANSI.sub("", text).replace("\0", "").replace("\ufeff", "")
+    if text.lstrip().startswith(">") or "\n>" in text:
         text = _QUOTED.sub("", text)
-    return re.sub(r"(?<![ \t])[ \t]+$", "", text.replace("\0", ""), flags=re.M)
+    return "\n".join([line.rstrip(" \t") for line in text.split("\n")])
+
+
+def unwrapped(text: str, starts_record: Callable[[str], object]) -> list[str]:
+    """Its lines, with those that a terminal or a mail program broke joined again."""
+    lines = text.splitlines()
+    broken = {
+        at
+        for at, (line, following) in enumerate(pairwise(lines))
+        if len(line) >= SHORTEST_WRAPPED and following and not starts_record(following)
+    }
+    # A terminal breaks at its last column, even within a word.
+    columns = max((len(lines[at]) for at in broken), default=0)
+    whole: list[list[str]] = []
+    for at, line in enumerate(lines):
+        if at - 1 in broken and starts_record(whole[-1][0]):
+            whole[-1] += ["" if len(lines[at - 1]) == columns else " ", line]
+        else:
+            whole.append([line])
+    return ["".join(pieces) for pieces in whole]

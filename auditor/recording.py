@@ -15,6 +15,7 @@ T = TypeVar("T")
 FORMAT = 1
 MAX_SAMPLES = 20_000
 AS_ROOT = "Run as root."
+_PADDING = "\0 \t\r\n"  # Some copies of sysfs keep a file's whole page.
 _SHAPES: dict[str, Any] = {
     "list": list[str],
     "nvml": dict[str, Any],
@@ -88,10 +89,10 @@ class Reader:
         return source()
 
     def text(self, path: str) -> Fact[str]:
-        return self._file("file", path).map(str.strip)
+        return self._file("file", path).map(lambda text: text.strip(_PADDING))
 
     def number(self, path: str, base: int = 10) -> Fact[int]:
-        return self._file("file", path).map(lambda text: int(text, base))
+        return self._file("file", path).map(lambda text: int(text.strip(_PADDING), base))
 
     def binary(self, path: str) -> Fact[bytes]:
         return self._file("bytes", path).map(bytes.fromhex)
@@ -139,7 +140,7 @@ def encode(recording: Recording, *, compress: bool = False) -> bytes:
             yield from sample.entries.values()
         yield Entry("end", "")
 
-    data = msgspec.json.Encoder().encode_lines(lines())
+    data = wording.escaped(msgspec.json.Encoder().encode_lines(lines()))
     return gzip.compress(data, mtime=0) if compress else data
 
 

@@ -1,5 +1,6 @@
 """Reading and writing the files that users keep."""
 
+import codecs
 import os
 import stat
 from pathlib import Path
@@ -48,10 +49,9 @@ def discard_scratch_of(path: Path) -> None:
             scratch.unlink(missing_ok=True)
 
 
-def as_text(data: bytes, name: str) -> str:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError(f"{name} is saved as UTF-16; save it as UTF-8")
-    return data.decode("utf-8-sig", errors="replace")
+def encoding_of(start: bytes) -> str:
+    """PowerShell saves UTF-16, and marks it."""
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def read_toml(path: Path, shape: type[T]) -> T:
@@ -62,7 +62,7 @@ def read_toml(path: Path, shape: type[T]) -> T:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_TOML_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB for a TOML file")
-    return parse_toml(as_text(data, str(path)), str(path), shape)
+    return parse_toml(data.decode(encoding_of(data), errors="replace"), str(path), shape)
 
 
 def parse_toml(text: str, name: str, shape: type[T]) -> T:

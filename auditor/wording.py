@@ -1,8 +1,11 @@
 """Small pieces of English, and making outside text safe to show."""
 
+import re
 from collections.abc import Iterable
 
 GIB = 1 << 30
+# In UTF-8: DEL, the C1 controls, and the marks of direction and of no width.
+_UNSAFE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xd8\x9c|\xe2\x80[\x8b-\x8f\xa8-\xae]|\xe2\x81[\xa0-\xaf]")
 
 
 def printable(text: str) -> str:
@@ -10,6 +13,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+
+
+def escaped(document: bytes) -> bytes:
+    """JSON or TOML with escapes for the characters that drive a terminal, or turn its text around."""
+    return _UNSAFE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), document)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

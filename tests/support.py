@@ -19,7 +19,7 @@ from auditor.dumps import importer
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("DL_AUDIT_CORPUS") or ROOT.parent / "shared/corpus")
-SAMPLES = ROOT / "tests/samples"
+SAMPLES, PASTES = ROOT / "tests/samples", ROOT / "tests/pastes"
 DL_AUDIT = str(Path(sys.executable).with_name("dl-audit"))
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus of real dumps in {CORPUS}")
 

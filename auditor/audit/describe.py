@@ -109,6 +109,7 @@ def _gpu_row(gpu: Part, case: Case, link_rows: dict[str, LinkRow], lost: bool, u
         corrected_memory_errors=health.corrected_errors.maybe,
         uncorrected_memory_errors=health.uncorrected_errors.maybe,
         active_nvlinks=health.active_nvlinks.maybe,
+        active_xgmi_links=health.xgmi_links.maybe,
     )
 
 
@@ -119,7 +120,7 @@ def port_gigabits(case: Case) -> dict[str, dict[str, float]]:
             for port in traffic.ports_of(nic, case.window)
             if port.gigabits or not port.up
         }
-        for nic in case.machine.nics
+        for nic in case.machine.adapters or case.machine.nics
     }
 
 
@@ -186,18 +187,19 @@ def summary(machine: Machine) -> str:
     if memory := host.memory.maybe:
         pieces.append(f"{wording.size(memory)} RAM")
     for kind, parts, noun in (
-        (Kind.NIC, machine.nics or machine.matrix_nics, "data NIC"),
+        (Kind.NIC, machine.nics or machine.adapters or machine.matrix_nics, "data NIC"),
         (Kind.DRIVE, machine.drives, "NVMe drive"),
     ):
         if parts or kind in machine.complete:
             pieces.append(wording.count(len(parts), noun))
-    if not machine.gpus:
+    if not machine.gpus and machine.tree.functions:
         pieces.append(wording.count(len(machine.tree.functions), "PCI function"))
     return ", ".join(pieces)
 
 
-def notes(machine: Machine) -> list[str]:
+def notes(case: Case) -> list[str]:
     """Circumstances that change what can be judged."""
+    machine = case.machine
     found = list(machine.notes)
     functions = machine.tree.functions.values()
     if any(has(function, Trait.WSL) for function in functions):
@@ -217,4 +219,11 @@ def notes(machine: Machine) -> list[str]:
     ):
         if gpus:
             found.append(f"{wording.listed(gpu.label for gpu in gpus)}: {told}.")
+    ends = {end for link in machine.links for end in link.ends}
+    if strays := [
+        a for a in case.window.checkup.boot.errors if a not in ends and a not in machine.tree.functions
+    ]:
+        found.append(
+            f"The log has PCIe errors on {wording.listed(strays, 4)}, whose devices the evidence does not show."
+        )
     return found

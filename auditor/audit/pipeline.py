@@ -16,7 +16,7 @@ from auditor.audit.report import SCHEMA, GpuRow, LinkRow, Report, status_of
 from auditor.audit.standing import ByCheck, Standing
 from auditor.checks import CHECKS
 from auditor.checks.base import Case, Check, Input, Judged
-from auditor.model import layout
+from auditor.model import gathering, layout
 from auditor.model.layout import Layout
 from auditor.model.machine import Machine
 from auditor.model.results import Result, ResultKey
@@ -100,6 +100,8 @@ class Auditor:
             why_unknown=why_unknown,
             coverage=coverage(results, self._left_out),
             disabled=[check.id for check in self._disabled],
+            is_live=machine.is_live,
+            gather=gathering.as_one((r.needs for r in results if r.needs), is_live=machine.is_live),
             gpus=gpus,
             results=results,
             host=machine.host.name.maybe,
@@ -107,7 +109,7 @@ class Auditor:
             boot_id=machine.host.boot_id.maybe,
             remembers_since=self._standing.memory.since if self._standing else None,
             summary=describe.summary(machine),
-            notes=describe.notes(machine),
+            notes=describe.notes(case),
             sources=describe.sources(case),
             links=list(self._links.values()),
             fans_rpm=describe.fans_rpm(case),

@@ -67,6 +67,7 @@ class GpuRow(Struct, frozen=True):
     corrected_memory_errors: int | None = None
     uncorrected_memory_errors: int | None = None
     active_nvlinks: int | None = None
+    active_xgmi_links: int | None = None
 
 
 class LoadRow(Struct, frozen=True):
@@ -89,6 +90,8 @@ class Report(Struct, frozen=True, kw_only=True):
     why_unknown: str | None = None  # Why the status could not be `ok`, even with no finding.
     coverage: dict[str, Coverage] = {}
     disabled: list[str] = []
+    is_live: bool | None = None  # Whether dl-audit read the machine itself, and not only dumps of it.
+    gather: str | None = None  # One command for all that the unknown results need.
     gpus: list[GpuRow]
     results: list[Result]
     host: str | None = None

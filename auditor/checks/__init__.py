@@ -11,6 +11,7 @@ from auditor.checks import (
     fans,
     heat,
     links,
+    log_faults,
     memory,
     network,
     peer,
@@ -19,6 +20,7 @@ from auditor.checks import (
     presence,
     sizing,
     switches,
+    xgmi,
     xids,
 )
 from auditor.checks.base import Check
@@ -26,6 +28,6 @@ from auditor.checks.base import Check
 # Findings of one severity are shown in this order, and within a topic in the order of its file.
 _TOPICS = (
     presence, driver, power, count, links, heat, fans, switches, bandwidth, errors,
-    xids, memory, fabric, network, peer, balance, placement, sizing, drift,
+    xids, log_faults, memory, fabric, xgmi, network, peer, balance, placement, sizing, drift,
 )  # fmt: skip
 CHECKS = {each.id: each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Check)}

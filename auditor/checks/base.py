@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from auditor.checks import wants
 from auditor.checks.symptoms import Symptom
 from auditor.checks.thresholds import Thresholds
 from auditor.checks.verdict import INFO, Verdict, unknown_without
@@ -104,13 +105,17 @@ class Check:
 
     def _result(self, verdict: Verdict, item: Subject, case: Case) -> Result:
         fails = verdict.outcome == "fail"
+        affects = list(item.affects if verdict.affects is None else verdict.affects)
+        needs = None
+        if verdict.missing is not None:
+            verdict, needs = wants.in_the_vendors_terms(verdict, verdict.missing, affects, case.machine)
         return Result(
             check=self.id,
             verdict=verdict.outcome,
             severity=INFO if self.design and case.machine.is_guest else verdict.severity or self.severity,
             waived=False,
             subject=verdict.subject or item.subject,
-            affects=list(item.affects if verdict.affects is None else verdict.affects),
+            affects=affects,
             message=verdict.message,
             remedy=verdict.remedy,
             evidence=[Evidence(f.source, f.name, _shown(f.maybe)) for f in verdict.evidence if f.known],
@@ -118,6 +123,7 @@ class Check:
             action=verdict.action or self.action if fails else None,
             lasts=verdict.lasts or self.lasts if fails else None,
             amount=verdict.amount,
+            needs=needs,
         )
 
 

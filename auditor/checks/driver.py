@@ -1,6 +1,7 @@
 """Whether the GPUs' driver works."""
 
 from auditor import wording
+from auditor.checks import startup
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.verdict import (
     CRITICAL,
@@ -16,7 +17,7 @@ from auditor.checks.xid_catalogue import RECOVERY_ACTIONS
 from auditor.facts import Fact, Missing, first, require, require_if_offered
 from auditor.model.blindness import unread_gpus
 from auditor.model.claims import Kind
-from auditor.model.driver import Driver, Fault, Recovery
+from auditor.model.driver import Complaint, Driver, Fault, Recovery
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area
@@ -24,6 +25,7 @@ from auditor.model.vendor import Feature
 
 ON_THE_HOST = "Run on the host, outside any job or container."
 _REBOOT = "Drain the node, save `nvidia-bug-report.sh`, and reboot."
+_RESTART_CONTAINER = "This is usually a container that has lost its devices: restart it."
 _WEDGED = (Fault.HUNG, Fault.CRASHED)
 _OUT_OF_SIGHT = (Fault.UNREACHABLE, Fault.INTERNAL)
 
@@ -40,22 +42,57 @@ def latest_fault(gpu: Part, case: Case) -> Fact[Fault]:
 
 @check("gpu-driver", CRITICAL, Area.ERRORS, Action.REBOOT, each=whole, reads=Input.SAMPLE | Input.CHECKUP)
 def gpu_driver(machine: Machine, case: Case) -> list[Verdict]:
-    """An NVIDIA GPU is present, and the driver is mismatched, crashing or not answering, or asks for a reboot
-    or a reset of the bus. A missing driver, or one that asks for less, is a warning. A driver that is bound,
-    but gives this process no readings, is unknown.
+    """The driver could not start a GPU. Or NVIDIA's is mismatched, crashing or not answering, finds no GPU, or
+    asks for a reboot or a reset of the bus. A missing driver, one that asks for less, and a corrupted infoROM
+    are warnings. A driver that is bound, but gives this process no readings, is unknown.
 
     Cost: new jobs cannot start, even while running ones carry on.
     Remedy: drain the node and reboot it, or install the driver.
     Benign when: the machine is fresh, and the driver is yet to be installed.
     """
+    not_started, answers = list(startup.failures(case)), or_unknown(_by_its_answers, machine, case)
+    verdicts = [answers] if isinstance(answers, Verdict) else answers
+    if not_started:  # The log says why, where the driver's own answers can only say that.
+        verdicts = [each for each in verdicts if each.subject not in (None, "machine") or _is_grave(each)]
+    elif mismatch := startup.mismatch(case):
+        verdicts.append(mismatch)
+    return [*not_started, *verdicts, *filter(None, map(_unbound, machine.driven_gpus))]
+
+
+def _is_grave(verdict: Verdict) -> bool:
+    return verdict.outcome == "fail" and verdict.severity is None
+
+
+def _unbound(gpu: Part) -> Verdict | None:
+    """For a vendor whose driver has no state of its own to ask about."""
+    if gpu.reports(Feature.DRIVER_HEALTH) or not gpu.vendor.module or gpu.function.driver.maybe != "":
+        return None
+    return failed(
+        f"No driver holds {gpu.where}, so no job can use it.",
+        f"Install {gpu.vendor.module}, and run `sudo modprobe {gpu.vendor.module}`.",
+        gpu.function.driver,
+        brief=f"no driver holds {gpu.label}",
+        severity=WARNING,
+        action=Action.CONFIGURE,
+    ).on_part(gpu)
+
+
+def _by_its_answers(machine: Machine, case: Case) -> list[Verdict]:
     gpus, driver = machine.gpus_with(Feature.DRIVER_HEALTH), machine.driver
     fault = driver.fault.maybe
+    finds_none = driver.attached.maybe == 0 and not machine.is_live
     # With no GPU in sight, only a driver that is wedged, or a dump that may lack the GPUs, is worth a word.
-    may_lack_gpus = Kind.GPU not in machine.complete and fault in (Fault.MISMATCH, Fault.NOT_LOADED)
+    may_lack_gpus = Kind.GPU not in machine.complete and (
+        fault in (Fault.MISMATCH, Fault.NOT_LOADED)
+        or finds_none
+        or (fault is Fault.UNREACHABLE and not machine.is_live)
+    )
     if not (gpus or may_lack_gpus or fault in _WEDGED):
         return []
     if fault is Fault.MISMATCH:
         return [_mismatch(driver).on("machine", gpus)]
+    if finds_none and not any(startup.start_failure(gpu, case) for gpu in gpus):
+        return [_finds_no_gpu(driver).on("machine", gpus)]
     troubles = {gpu: latest_fault(gpu, case).maybe for gpu in gpus}
     troubled = {
         gpu: each for gpu, each in troubles.items() if each and each in (*_WEDGED, Fault.RESET_REQUIRED)
@@ -78,7 +115,8 @@ def gpu_driver(machine: Machine, case: Case) -> list[Verdict]:
         return [unknown_because(why, "The GPUs are not at fault. Install dl-audit anew, or report this.")]
     if fault is not Fault.NONE:
         why = f"This process cannot reach NVIDIA's driver ({driver.detail.maybe})."
-        return [unknown_because(why, f"Install the driver's libnvidia-ml. {ON_THE_HOST}")]
+        how = _RESTART_CONTAINER if driver.lost_its_devices.maybe else "Install the driver's libnvidia-ml."
+        return [unknown_because(why, f"{how} {ON_THE_HOST}")]
     return _while_it_answers(gpus, case)
 
 
@@ -89,9 +127,26 @@ def _while_it_answers(gpus: list[Part], case: Case) -> list[Verdict]:
         for gpu in gpus
         if (verdict := _silence(gpu, case) if gpu in unread else or_unknown(_recovery_request, gpu, case))
     ]
+    verdicts += [_complaint(gpu).on_part(gpu) for gpu in gpus if gpu.card.complaint.known]
     if any(verdict.outcome == "unknown" for verdict in verdicts):
         return verdicts
     return [*verdicts, passed(f"Driver {version.value} answers." if version.known else "The driver answers.")]
+
+
+def _complaint(gpu: Part) -> Verdict:
+    complaint = gpu.card.complaint
+    is_inforom = complaint.value is Complaint.INFOROM
+    return failed(
+        f"nvidia-smi says that {gpu.where} {complaint.value.value}.",
+        "It holds the GPU's records of errors and bad memory. Power-cycle the node; if the warning stays, ask "
+        "the card's maker to flash it anew."
+        if is_inforom
+        else f"Look for Xids in `sudo dmesg`. {_reset(gpu)}",
+        complaint,
+        brief=f"{gpu.label} {complaint.value.value}",
+        severity=WARNING,
+        action=Action.SERVICE if is_inforom else Action.RESET_GPU,
+    )
 
 
 def _silence(gpu: Part, case: Case) -> Verdict | None:
@@ -112,7 +167,7 @@ def _wedged_as_a_whole(driver: Driver, troubled: dict[Part, Fault], gpus: list[P
 def _is_unbound(gpus: list[Part], fault: Fault | None) -> bool:
     if any(gpu.function.driver.maybe == gpu.vendor.module for gpu in gpus):
         return False
-    return fault is Fault.NOT_LOADED or all(gpu.function.driver.known for gpu in gpus)
+    return fault is Fault.NOT_LOADED or (bool(gpus) and all(gpu.function.driver.known for gpu in gpus))
 
 
 def _mismatch(driver: Driver) -> Verdict:
@@ -125,6 +180,15 @@ def _mismatch(driver: Driver) -> Verdict:
         driver.detail,
         driver.module_version,
         brief="library and kernel module do not match",
+    )
+
+
+def _finds_no_gpu(driver: Driver) -> Verdict:
+    return failed(
+        "NVIDIA's driver is loaded, and finds no GPU that it can use.",
+        "`sudo dmesg` says why: add its output. In a container or a job, see that it was given a GPU.",
+        driver.detail,
+        brief="the driver finds no GPU",
     )
 
 

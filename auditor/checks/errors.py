@@ -13,14 +13,17 @@ from auditor.checks.verdict import (
     Verdict,
     failed,
     passed,
+    quoted,
     unknown_because,
 )
 from auditor.facts import Fact, Missing, first, require_if_offered
 from auditor.model import linkstate, pci, traffic
 from auditor.model.driver import GpuHealth
+from auditor.model.gathering import OVER_A_MINUTE
+from auditor.model.log import LoggedErrors
 from auditor.model.parts import Link
 from auditor.model.results import Action, Area, Lasts
-from auditor.model.window import NO_COUNTERS, Counter, LoggedErrors
+from auditor.model.window import NO_COUNTERS, Counter
 
 RECOVERIES_PER_ERROR = 10  # A link also recovers each time that its GPU changes speed.
 OLD_REPLAY_MINUTES = 60  # Healthy GPUs show a hundred or two replays.
@@ -81,26 +84,58 @@ def _reseat(link: Link) -> str:
 def pcie_errors(link: Link, case: Case) -> Verdict:
     """On either end of a hop, in its root port's totals or by the GPU's own count, correctable errors or
     replays grow faster than 0.06 x GT/s x lanes a minute, or recoveries ten times as fast. A new
-    uncorrectable error is critical. Rates are taken over at least 60 s, and an old total is at most info.
+    uncorrectable error is critical, and so is a fatal one in the log that the kernel could not recover; with no
+    word on that, it is a warning. Rates are taken over at least 60 s, and an old total is at most info.
     Counters that nothing feeds, as where the firmware handles errors, are unknown.
 
     Cost: every error is a resend, and a storm often comes before a GPU falls off the bus.
     Remedy: reseat or replace the riser or cable; capping the link a generation lower is a stopgap.
     Benign when: the errors came with a hot-plug or a GPU reset. End the finding with `dl-audit clear`.
     """
-    counters, log = _counters(link, case), case.window.checkup.log.maybe
-    logged = [log.errors[end] for end in link.ends if log and end in log.errors]
+    counters, boot = _counters(link, case), case.window.checkup.boot
+    logged = [boot.errors[end] for end in link.ends if end in boot.errors]
+    fatal = _fatal(link, logged, case)
+    if fatal and fatal.severity is CRITICAL:
+        return fatal
     return (
         _new_uncorrectable(link, counters, case)
+        or fatal
         or _storm(link, counters, logged, case)
         or _old_errors(link, counters, logged, case)
         or _quiet(link, counters, case)
     )
 
 
+def _fatal(link: Link, logged: list[LoggedErrors], case: Case) -> Verdict | None:
+    standing = [each for each in logged if each.fatal and each.fatal.name not in case.cleared]
+    if not (events := [each.fatal for each in standing if each.fatal]):
+        return None
+    is_down = any(each.recovery_failed for each in standing)
+    outcome = "and the kernel could not recover it" if is_down else "and the log shows no recovery"
+    return failed(
+        f"{link.name} has had a fatal error in this boot, {outcome}. It serves {link.served}.",
+        f"Drain the node and power-cycle it. {_reseat(link)}",
+        quoted(events[0]),
+        brief="a fatal PCIe error",
+        severity=CRITICAL if is_down else WARNING,
+        lasts=Lasts.UNTIL_BOOT,
+        events=[event.name for event in events],
+    )
+
+
+def _newly_logged(link: Link, case: Case) -> bool:
+    """Where the firmware handles errors, only the log tells of a new one."""
+    views = [checkup.boot.errors for checkup in case.window.checkups if checkup.log.known]
+    before, now = (
+        {event.name for end in link.ends if end in errors and (event := errors[end].latest_uncorrectable)}
+        for errors in (views[:1] + views[-1:] or [{}, {}])
+    )
+    return case.machine.is_live and not now <= before
+
+
 def _new_uncorrectable(link: Link, counters: _Counters, case: Case) -> Verdict | None:
     both = counters.uncorrectable, counters.own_uncorrectable
-    new = max(case.window.growth(counter) or 0 for counter in both)
+    new = max(case.window.growth(counter) or 0 for counter in both) or int(_newly_logged(link, case))
     if not new:
         return None
     errors = wording.count(new, "new uncorrectable error")
@@ -149,7 +184,7 @@ def _old_errors(link: Link, counters: _Counters, logged: list[LoggedErrors], cas
         return None
     told = wording.listed(wording.count(total, noun) for noun, total in totals.items())
     return failed(
-        f"{link.name} has had {told} since boot, and is not seen to gain them fast.",
+        f"{link.name} has had {'at least ' if logged else ''}{told} since boot, and is not seen to gain them fast.",
         "Watch it under load, with `dl-audit now --load 60`.",
         *(_counted(link, f"{noun}s", total) for noun, total in totals.items()),
         brief=f"{wording.count(sum(totals.values()), 'error')} since boot",
@@ -179,5 +214,7 @@ def _quiet(link: Link, counters: _Counters, case: Case) -> Verdict:
     if any(map(window.was_reset, (*rated, counters.uncorrectable, counters.own_uncorrectable))):
         return unknown_because("An error counter has just been reset.", "Audit again.")
     if len(window.checkups) < 2 and any(counter(checkup) for counter in rated):
-        return unknown_because("An error rate takes two readings.", "Run with `--window 60`.")
+        return unknown_because(
+            "An error rate takes two readings.", "Run with `--window 60`.", command=OVER_A_MINUTE
+        )
     return passed("No errors to speak of.")

@@ -6,9 +6,20 @@ from typing import TypeVar
 
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
 from auditor.checks.symptoms import Reach, symptoms
-from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, or_unknown, passed, unknown_because
+from auditor.checks.verdict import (
+    CRITICAL,
+    WARNING,
+    Verdict,
+    failed,
+    or_unknown,
+    passed,
+    quoted,
+    unknown_because,
+)
 from auditor.facts import Fact, Missing, reaches, require, require_if_offered
 from auditor.model.driver import GpuState, Throttle
+from auditor.model.gathering import UNDER_LOAD
+from auditor.model.log import Logged
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area, Lasts
@@ -126,13 +137,24 @@ def _own_limit(gpu: Part, state: GpuState) -> str:
 )
 def thermal_throttle(gpu: Part, case: Case) -> Verdict:
     """A thermal slowdown is active, at any temperature. It is critical for the hardware slowdown, and for the
-    software one through most of a window of 30 s or more. The ordinary power cap is no finding.
+    software one through most of a window of 30 s or more. The ordinary power cap is no finding. Where
+    amdgpu gives no flags, its warning in the kernel log counts.
 
     Cost: the clock drops, and every GPU in a data-parallel job waits for this one.
     Remedy: check the fans and the airflow; lower the power limit until they are mended.
     Benign when: it lasts a moment, while the fans spin up.
     """
     window = case.window
+    logged = window.checkup.boot.latest(gpu.subject, Logged.THROTTLED)
+    if logged and not window.latest(gpu.subject).reasons.known and logged.name not in case.cleared:
+        return failed(
+            f"{gpu.where} has throttled for heat in this boot, says the kernel log.",
+            "Check the fans and the airflow.",
+            quoted(logged),
+            brief=f"{gpu.label} has throttled",
+            lasts=Lasts.UNTIL_BOOT,
+            events=[logged.name],
+        )
     states = with_reading(window.states(gpu.subject), lambda state: state.reasons)
     if not (throttled := [state for state in states if state.is_throttling_thermally]):
         return passed("No thermal slowdown.")
@@ -198,6 +220,7 @@ def _against_peers(gpu: Part, heat: dict[Part, float], case: Case) -> Verdict:
         return unknown_because(
             "Cooling is compared only between busy GPUs.",
             "Run `dl-audit now --load 30`, or audit during a job.",
+            command=UNDER_LOAD,
         )
     if (lead := heat[gpu] - median(peers)) < case.limits.outlier_celsius:
         return passed(f"At {heat[gpu]:.0f} °C, against {median(peers):.0f} °C for the others of its model.")

@@ -14,6 +14,7 @@ from auditor.model.machine import HIDDEN_BY_HYPERVISOR, Machine
 from auditor.model.parts import Link, Part
 from auditor.model.results import Action, Area, Lasts
 
+_THROUGH_A_TUNNEL = " It is reached over a Thunderbolt or USB4 cable, which may carry less still."
 _SLOWED_BELOW = symptoms(Reach.SAME_PARTS, "nic-port", "baseline-drift", aspect=Aspect.PCIE_PATH)
 
 
@@ -231,6 +232,9 @@ def _too_slow_for(link: Link, parts: list[Part], case: Case) -> Verdict:
             "Check that the BIOS does not cap the slot's speed; "
             f"else it takes a Gen{demand.generation} platform."
         )
+    if case.machine.tree.is_tunnelled(parts[0].function):
+        message += _THROUGH_A_TUNNEL
+        remedy = "No enclosure is much faster. Keep data on the GPU, or put the card inside a computer."
     severity = WARNING if narrow or demand.generation - capacity.generation >= 2 else INFO
     evidence = link.port_width, link.port_generation, link.device_width, link.device_generation
     return failed(

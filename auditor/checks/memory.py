@@ -16,6 +16,7 @@ from auditor.checks.verdict import (
 )
 from auditor.facts import Gap, Missing, require, require_if_offered
 from auditor.model.driver import Fault, GpuHealth
+from auditor.model.gathering import LIVE
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
@@ -43,7 +44,9 @@ def memory_errors(gpu: Part, case: Case) -> Iterator[Verdict]:
     """
     health = case.window.health(gpu.subject)
     if health.sram_worn_out.gap is Gap.DENIED and health.fault.maybe is Fault.NONE:
-        yield unknown_because("Only root may read the wear of the GPUs' SRAM.", "Run as root.").on("machine")
+        yield unknown_because(
+            "Only root may read the wear of the GPUs' SRAM.", "Run as root.", command=LIVE
+        ).on("machine")
     if fault := _worn_out(gpu, health) or _errors(gpu, health, case) or _pending(gpu, health):
         yield fault
         return
@@ -73,7 +76,7 @@ def _reset(gpu: Part) -> str:
 
 def _worn_out(gpu: Part, health: GpuHealth) -> Verdict | None:
     for flag, what in (
-        (health.remap.map(lambda remap: remap.failed), "could not remap a bad memory row"),
+        (health.remap.map(lambda remap: remap.failed), "could not take bad memory out of use"),
         (health.unrepairable, "has memory that cannot be repaired"),
         (health.sram_worn_out, "has passed its limit of SRAM errors"),
     ):

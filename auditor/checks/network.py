@@ -22,7 +22,8 @@ QDR_GIGABITS = 40  # InfiniBand up to here quotes its rate before 8b/10b coding.
 def _data_nics(machine: Machine) -> list[Part]:
     if machine.is_live and not machine.nics:
         machine.require_all(Kind.NIC)
-    return machine.nics
+    # Those on the bus are the same cards, which a listing without ports cannot match up.
+    return machine.adapters or machine.nics
 
 
 @check(
@@ -69,7 +70,8 @@ def _ports_of_peers(nic: Part, ports: list[Port], case: Case) -> list[list[Port]
 
 
 def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterator[Verdict]:
-    name, up = f"Port {port.number} of {port.name} ({nic.place})", [peer for peer in peers if peer.up]
+    name = f"Port {port.number} of {port.name}" + (f" ({nic.place})" if nic.place else "")
+    up = [peer for peer in peers if peer.up]
     usual = max(multimode(each.gigabits for each in (port, *up) if each.gigabits), default=0)
     due = _gigabits(traffic.ports_of(nic, case.window)) + round(usual - (port.gigabits or 0))
     if not port.up and up:

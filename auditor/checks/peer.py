@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpu_server, gpus
 from auditor.checks.symptoms import Aspect, Reach, symptoms
-from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_without
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, quoted, unknown_without
 from auditor.facts import Fact, first
 from auditor.model.driver import Fault
+from auditor.model.log import Logged
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Role
@@ -15,6 +16,7 @@ from auditor.model.quirks import Trait, has
 from auditor.model.results import Action, Area
 
 _REDIRECT_BITS = 0x4 | 0x8
+_PASS_THROUGH = "Add `iommu=pt` to the kernel's command line, and reboot."
 
 
 def _peer_ports(machine: Machine) -> dict[str, list[Part]]:
@@ -84,13 +86,28 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
 
 
 @check("iommu-mode", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.CHECKUP)
-def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
-    """Several GPUs on bare metal sit in translating IOMMU domains.
+def iommu_mode(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """Several GPUs on bare metal sit in translating IOMMU domains, or the IOMMU has refused a GPU's DMA.
 
     Cost: peer-to-peer copies slow down, and on some platforms silently deliver zeros.
     Remedy: add `iommu=pt` to the kernel's command line.
     Benign when: the GPUs never exchange data over PCIe, or policy requires DMA protection.
     """
+    for gpu in machine.driven_gpus:
+        fault = case.window.checkup.boot.latest(gpu.subject, Logged.IOMMU_FAULT)
+        if fault and fault.name not in case.cleared:
+            yield failed(
+                f"The IOMMU has refused DMA from {gpu.where} in this boot, so copies hang or lose data.",
+                _PASS_THROUGH,
+                quoted(fault),
+                brief=f"the IOMMU refuses DMA from {gpu.label}",
+                events=[fault.name],
+            ).on_part(gpu)
+    if verdict := _translation(machine, case):
+        yield verdict
+
+
+def _translation(machine: Machine, case: Case) -> Verdict | None:
     in_use = [gpu for gpu in machine.gpus if not gpu.passed_through and not gpu.coherent]
     if len(in_use) < 2 or machine.is_guest:
         return None
@@ -103,22 +120,22 @@ def iommu_mode(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The IOMMU translates the DMA of {len(translated)} GPUs, "
         "which can slow or corrupt copies between them.",
-        "Add `iommu=pt` to the kernel's command line, and reboot.",
+        _PASS_THROUGH,
         *(domains[gpu] for gpu in translated),
         brief=f"the IOMMU translates for {len(translated)} GPUs",
     ).on("machine", translated)
 
 
 def _domain(gpu: Part, case: Case) -> Fact[str]:
-    function, log = gpu.function, case.window.checkup.log
+    function, boot = gpu.function, case.window.checkup.boot
     if function.iommu_grouped.maybe is False:
         return function.iommu_grouped.map(lambda _: "off")
     # The kernel names a default domain even with no IOMMU, so it counts only for a GPU that is in a group.
-    grouped = function.iommu_grouped.maybe or (log.maybe and gpu.subject in log.maybe.iommu_grouped)
-    logged = log.map(
-        lambda log: log.default_domain if grouped or log.default_domain == "Passthrough" else None
-    )
-    return first(function.iommu_domain, logged) if logged.known else function.iommu_domain
+    grouped = function.iommu_grouped.maybe or boot.of(gpu.subject, Logged.IOMMU_GROUP)
+    default = boot.latest("", Logged.IOMMU_DEFAULT)
+    if default and (grouped or default.details[0] == "Passthrough"):
+        return first(function.iommu_domain, Fact(default.details[0], "kernel-log", "default domain type"))
+    return function.iommu_domain
 
 
 def _largest_bar(gpu: Part) -> Fact[int]:
@@ -142,7 +159,7 @@ def _bar_sizes(gpu: Part, peers: list[Part]) -> tuple[Fact[int], list[int]]:
     each=gpus,
     reads=Input.CHECKUP,
     cursory=True,
-    explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost", when=Aspect.UNASSIGNED_BAR),
+    explains=symptoms(Reach.SAME_SUBJECT, "gpu-lost", "gpu-driver", when=Aspect.UNASSIGNED_BAR),
 )
 def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
     """A GPU's largest BAR is smaller than on the others of its model. An unassigned BAR is critical.
@@ -155,12 +172,11 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
     remedy = "Enable Above 4G Decoding and Resizable BAR in the BIOS, or boot with `pci=realloc`."
     if gpu.function.responds.maybe is False:
         return None
-    logged = case.window.checkup.log.map(
-        lambda log: next(
-            (line for bar, line in log.bars_unassigned.items() if bar.startswith(gpu.subject)), None
-        )
-    )
-    unassigned = bars.value.unassigned if bars.known else logged.known
+    boot = case.window.checkup.boot
+    logged = boot.of(gpu.subject, Logged.BAR_REJECTED, Logged.BAR_UNASSIGNED)
+    # lspci does not list a BAR that the kernel has blanked.
+    rejected = boot.of(gpu.subject, Logged.BAR_REJECTED) and gpu.card.fault.maybe is not Fault.NONE
+    unassigned = rejected or (bars.value.unassigned if bars.known else logged)
     # A driver that runs the GPU vouches for BARs that only look odd, unless its peers' look otherwise.
     peers_differ = any(
         other.function.bars.map(lambda b: not b.unassigned).maybe for other in case.machine.peers(gpu)
@@ -170,7 +186,7 @@ def gpu_bar(gpu: Part, case: Case) -> Verdict | None:
             f"{gpu.where} has a BAR with no address, so no driver can use it.",
             remedy,
             bars,
-            logged,
+            *map(quoted, logged[-1:]),
             brief=f"{gpu.label} has a BAR with no address",
             severity=CRITICAL,
             aspect=Aspect.UNASSIGNED_BAR,

@@ -14,6 +14,7 @@ from auditor.checks.verdict import (
     failed,
     passed,
     unknown_because,
+    unknown_without,
 )
 from auditor.facts import Fact, require
 from auditor.model.driver import Fault, Throttle
@@ -71,7 +72,7 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
     """The enforced power limit is under 90% of the default, or differs among GPUs of one model.
 
     Cost: the GPU holds a lower clock under load, and the others wait for it.
-    Remedy: restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
+    Remedy: restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
     Benign when: the cap is deliberate. Declare it as `intended_power_watts`.
     """
     enforced, default = case.window.health(gpu.subject).limit_watts, gpu.card.default_watts
@@ -142,7 +143,11 @@ def supplies(machine: Machine, case: Case) -> Iterator[Verdict]:
     if machine.gpus and not machine.is_guest:
         verdict = _capacity(machine, case)
         if verdict.outcome == "pass" and not reported:
-            verdict = unknown_because(sensors.why or "No sensor reports the power supplies.", sensors.how)
+            verdict = (
+                unknown_because("No sensor reports the power supplies.")
+                if sensors.known
+                else unknown_without(sensors)
+            )
         yield verdict
 
 

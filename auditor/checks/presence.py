@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.driver import ON_THE_HOST, latest_fault
+from auditor.checks.startup import start_failure
 from auditor.checks.symptoms import Aspect, Reach, symptoms
-from auditor.checks.verdict import CRITICAL, Verdict, failed, or_unknown, passed, unknown_because
+from auditor.checks.verdict import CRITICAL, Verdict, failed, or_unknown, passed, quoted, unknown_because
 from auditor.facts import Fact, Missing
 from auditor.model.claims import Kind
 from auditor.model.driver import Fault
+from auditor.model.log import Logged
 from auditor.model.machine import Identity, Machine
 from auditor.model.parts import Part, place
 from auditor.model.results import Action, Area, Lasts
@@ -28,7 +30,7 @@ _POWER_CYCLE = "Drain the node and power-cycle it. If it happens again, reseat t
     reads=Input.SAMPLE | Input.CHECKUP,
     lasts=Lasts.UNTIL_PASS,
     explains=[
-        *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-driver", "pcie-width", "pcie-speed"),
+        *symptoms(Reach.SAME_SUBJECT, "gpu-xid", "gpu-fault", "gpu-driver", "pcie-width", "pcie-speed"),
         *symptoms(Reach.SAME_SUBJECT, "baseline-drift"),
         *symptoms(Reach.THE_MACHINE, "baseline-drift", aspect=Aspect.MISSING_GPU),
         *symptoms(Reach.THE_MACHINE, "gpu-count"),
@@ -102,11 +104,13 @@ def _presence(gpu: Part, case: Case) -> Verdict | None:
         return _lost(gpu, case, "has fallen off the bus", ": it reads as all ones", responds)
     if fault.maybe is Fault.LOST:
         return _lost(gpu, case, "is lost to the driver", "", fault)
-    logged = window.checkup.log.map(lambda log: log.fallen.get(gpu.subject))
+    logged = window.checkup.boot.latest(gpu.subject, Logged.LOST)
     # Live, the bus knows better than a line that may be weeks old.
     is_back = machine.is_live and (responds.maybe or gpu.function.asleep.maybe)
-    if logged.known and fault.maybe is not Fault.NONE and not is_back:
-        return _lost(gpu, case, "has fallen off the bus", ", says the kernel log", logged)
+    if logged and fault.maybe is not Fault.NONE and not is_back:
+        return _lost(gpu, case, "has fallen off the bus", ", says the kernel log", quoted(logged))
+    if start_failure(gpu, case):
+        return None  # That is for gpu-driver.
     if gpu.address and not gpu.on_bus and Kind.GPU in machine.complete and not machine.is_guest:
         return _lost(gpu, case, "is no longer on the bus", ", though the driver knows it")
     if not gpu.reports(Feature.DRIVER_HEALTH):
@@ -123,6 +127,8 @@ def _unlisted(gpu: Part, case: Case) -> Verdict | None:
     machine, driver = case.machine, case.machine.driver
     if gpu.function.driver.maybe not in (None, "", gpu.vendor.module):
         return None  # It was given to another driver.
+    if not gpu.on_bus and not driver.attached.value:
+        return None  # Nothing shows it to be there, and gpu-driver tells of a driver with no GPU.
     unidentified = set((driver.unidentified.maybe or {}).values())
     if machine.restriction or unidentified - {Fault.LOST}:
         inside = machine.restriction or "a restricted view"

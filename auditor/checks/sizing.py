@@ -36,7 +36,7 @@ def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The GPUs differ: {wording.listed(f'{number} x {kind}' for kind, number in kinds.items())}. "
         "Data-parallel steps wait for the slowest.",
-        "Keep each job on GPUs of one model, with CUDA_VISIBLE_DEVICES.",
+        "Keep each job on GPUs of one model, as `dl-audit pin` does.",
         brief="the GPUs differ in model or memory",
     ).on("machine", gpus)
 

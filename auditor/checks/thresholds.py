@@ -26,7 +26,7 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
         _about("Software throttling through most of a window this long is critical."),
     ] = 30
     outlier_celsius: Annotated[
-        float, _Celsius, _about("How far above its busy like a GPU is an outlier.")
+        float, _Celsius, _about("How far above the other busy GPUs of its model a GPU is an outlier.")
     ] = 15
     max_switch_layers: Annotated[int, Meta(ge=0), _about("Switch layers allowed above a GPU.")] = 2
     max_gpus_per_uplink: Annotated[float, _Amount, _about("GPUs' worth of lanes allowed on one uplink.")] = 2
@@ -52,11 +52,14 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
         float, _Amount, _about("Correctable errors a minute, for each GT/s of each lane.")
     ] = 0.06
     nvlink_errors_per_minute: Annotated[
-        float, _Amount, _about("NVLink replay and CRC errors allowed on one GPU.")
+        float, _Amount, _about("NVLink or xGMI errors allowed on one GPU, of those that are corrected.")
     ] = 100
     corrected_errors_per_minute: Annotated[
         float, _Amount, _about("Corrected ECC errors allowed on one GPU.")
     ] = 10_000
+    earlier_fault_days: Annotated[
+        float, _Amount, _about("For how long a fault in an earlier boot counts.")
+    ] = 30
     fabric_grace_seconds: Annotated[
         float, _Amount, _about("Time after boot for the NVLink fabric to come up.")
     ] = 300

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from auditor import wording
 from auditor.checks.symptoms import Aspect
-from auditor.facts import Fact, Missing
+from auditor.facts import Fact, Gap, Missing, unknown
+from auditor.model.log import Event
 from auditor.model.parts import Part
 from auditor.model.results import Action, Lasts, Outcome, Severity
 
@@ -34,6 +35,7 @@ class Verdict(Struct, frozen=True):
     mends: bool = False  # Whether it speaks against an earlier failure. Most passes do.
     hop: str | None = None  # The one link whose fault could explain this.
     amount: int | None = None
+    missing: Fact[Any] | None = None  # What an unknown lacked.
     subject: str | None = None
     affects: Sequence[str] | None = None
 
@@ -83,12 +85,18 @@ def failed(
     )
 
 
-def unknown_because(why: str, how: str = "", *, mends: bool = False) -> Verdict:
-    return Verdict("unknown", f"{why} {how or _LAST_RESORT}", how or _LAST_RESORT, mends=mends)
+def quoted(event: Event) -> Fact[str]:
+    """A line of the kernel's log, as evidence."""
+    return Fact(event.line, "kernel-log", event.address or "log")
+
+
+def unknown_because(why: str, how: str = "", *, command: str = "", mends: bool = False) -> Verdict:
+    return replace(unknown_without(unknown(Gap.UNSUPPORTED, why, how, command)), mends=mends)
 
 
 def unknown_without(fact: Fact[Any]) -> Verdict:
-    return unknown_because(fact.why, fact.how)
+    how = fact.how or _LAST_RESORT
+    return Verdict("unknown", f"{fact.why} {how}", how, missing=fact)
 
 
 def or_unknown(judge: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | Verdict:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from auditor.checks.verdict import CRITICAL, INFO, WARNING
 from auditor.model.driver import Recovery
+from auditor.model.log import Xid
 from auditor.model.results import Action, Severity
-from auditor.model.window import Xid
 
 
 class Entry(NamedTuple):

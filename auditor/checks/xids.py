@@ -9,10 +9,10 @@ from auditor.checks.verdict import CRITICAL, Verdict, failed, passed, unknown_be
 from auditor.checks.xid_catalogue import OF_MEMORY, RECOVERY_CHANGED, SWITCH_RECOVERED, SWITCH_SLOWED, look_up
 from auditor.facts import Fact
 from auditor.model.driver import Recovery
+from auditor.model.log import Xid
 from auditor.model.machine import Machine
 from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
-from auditor.model.window import Xid
 
 _REMEDIES = {
     Action.WATCH: "Nothing needs doing now. If it returns, look the code up in NVIDIA's Xid catalogue.",
@@ -49,24 +49,32 @@ def xids(machine: Machine, case: Case) -> Iterator[Verdict]:
     """
     checkup, gpus = case.window.checkup, machine.gpus_with(Feature.XIDS)
     by_address: dict[str, list[Xid]] = {}
-    for xid in _current(_without_details(checkup.xids)):
+    for xid in _current(without_details(checkup.xids)):
         if xid.event not in case.cleared:
             by_address.setdefault(xid.address, []).append(xid)
     for address, found in by_address.items():
         yield _judge(address, found, machine)
     quiet = [gpu for gpu in gpus if gpu.address and gpu.subject not in by_address]
-    if gpus and not checkup.log.known:
-        yield unknown_without(checkup.log)
-    elif gpus and machine.is_live and not checkup.log.value.has_start:
-        yield unknown_because(
-            "The kernel's log no longer goes back to the boot, so an Xid may be lost from it.",
-            "Run `journalctl -k -b | dl-audit now --from -`.",
-        )
+    if gpus and (gap := log_has_gaps(case, "an Xid")):
+        yield gap
     else:
         yield from (passed("No Xid in the log.").on_part(gpu) for gpu in quiet)
 
 
-def _without_details(found: list[Xid]) -> list[Xid]:
+def log_has_gaps(case: Case, sought: str) -> Verdict | None:
+    """Unknown, where the log's silence would prove nothing."""
+    checkup = case.window.checkup
+    if not checkup.log.known:
+        return unknown_without(checkup.log)
+    if case.machine.is_live and not checkup.boot.has_start:
+        return unknown_because(
+            f"The kernel's log no longer goes back to the boot, so {sought} may be lost from it.",
+            "Run `journalctl -k -b | dl-audit now --from -`.",
+        )
+    return None
+
+
+def without_details(found: list[Xid]) -> list[Xid]:
     """Only an error's first line says whether it is fatal; the lines after it give details."""
     told = {(xid.address, xid.code) for xid in found if xid.fatal is not None}
     return [xid for xid in found if xid.fatal is not None or (xid.address, xid.code) not in told]
@@ -84,7 +92,7 @@ def _current(found: list[Xid]) -> list[Xid]:
     return kept
 
 
-def _name(xid: Xid) -> str:
+def name_of(xid: Xid) -> str:
     name, meaning = f"{'SXid' if xid.from_switch else 'Xid'} {xid.code}", look_up(xid).meaning
     return f"{name} ({meaning})" if meaning else name
 
@@ -101,10 +109,10 @@ def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
     where = gpus[0].where if gpus else f"{'NVSwitch' if worst.from_switch else 'GPU'} {address}"
     only_states = all(xid.code in _STATES for xid in found if look_up(xid).severity is severity)
     return failed(
-        f"{where} logged {wording.listed(map(_name, (worst, *found)))} in this boot.",
+        f"{where} logged {wording.listed(map(name_of, (worst, *found)))} in this boot.",
         _REMEDIES[action].format(address=address),
         Fact(worst.line, worst.source, address),
-        brief=_name(worst),
+        brief=name_of(worst),
         severity=severity,
         action=action,
         lasts=Lasts.UNTIL_GONE if only_states else None,

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from auditor.cli import options
 from auditor.cli.options import as_json, emit, gather
 from auditor.errors import InputError, NoAudit
 from auditor.wording import printable
+
+if TYPE_CHECKING:
+    from auditor.dumps.fleet import Input
 
 
 class CompareFormat(str, Enum):
@@ -60,7 +63,8 @@ def compare(
         typer.Argument(
             metavar="PATH...",
             readable=False,
-            help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder of them.",
+            help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder or archive of them, "
+            "or the output of pdsh. - is standard input.",
         ),
     ],
     style: Annotated[
@@ -71,25 +75,25 @@ def compare(
     from auditor.jobs import compare as comparing
     from auditor.render import groups, terminal
 
-    if len(paths) == 1 and paths[0].is_dir():
-        paths = sorted(path for path in paths[0].iterdir() if not path.name.startswith("."))
-    if len(paths) < 2:
-        raise InputError("compare needs two machines or more")
-    with options.progress_bar(shown=len(paths) > 20) as progress:
+    inputs = comparing.inputs_of(paths)
+    with options.progress_bar(shown=len(inputs) > 20) as progress:
 
-        def counted() -> Iterator[Path]:
-            for done, path in enumerate(paths):
-                progress(f"Reading {len(paths)} machines", done / len(paths))
-                yield path
+        def counted() -> Iterator["Input"]:
+            for done, each in enumerate(inputs):
+                progress(f"Reading {len(inputs)} machines", done / len(inputs))
+                yield each
 
         comparison = comparing.compare(counted())
+    readable = sum(len(group.machines) for group in comparison.groups)
+    if readable < 2 and not comparison.unreadable:
+        raise InputError("compare needs two machines or more")
     if comparison.groups:
         emit(
             as_json(comparison.as_comparison())
             if style is CompareFormat.JSON
             else terminal.draw(lambda screen: groups.write(screen, comparison))
         )
-    if len(paths) - len(comparison.unreadable) < 2:
+    if readable < 2:
         raise InputError(f"fewer than two machines could be read: {comparison.unreadable[0].error}")
     return int(len(comparison.groups) > 1)
 
@@ -130,7 +134,7 @@ def pin(
     wanted = pinning.find_gpu(machine, gpu)
     if not sources:
         allocation.refuse_if_not_granted(machine, wanted, os.environ)
-    chosen = pinning.pin(machine, wanted, allowance)
+    chosen = pinning.pin(machine, wanted, allowance, {} if sources else os.environ)
     if not sources and "NCCL_IB_HCA" in os.environ:  # The site's own list is the same for all ranks already.
         chosen.environment["NCCL_IB_HCA"] = os.environ["NCCL_IB_HCA"]
     for note in chosen.notes:

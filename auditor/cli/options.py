@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from auditor import wording
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
@@ -134,4 +135,4 @@ def emit(content: str | bytes, output: Path | None = None) -> None:
 def as_json(value: object) -> bytes:
     import msgspec
 
-    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+    return wording.escaped(msgspec.json.format(msgspec.json.encode(value), indent=2)) + b"\n"

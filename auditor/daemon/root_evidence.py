@@ -42,8 +42,8 @@ class RootEvidence:
         return self.frame is not before and _settings(before) != _settings(self.frame)
 
     def _read(self) -> Frame:
-        text = files.read_text(self._path)[0]
-        if not recording.is_recording(text):
+        content = files.read(self._path)
+        if not (isinstance(content, files.Text) and recording.is_recording(text := content.text)):
             raise InputError("it is no recording")
         recorded = recording.decode(text, str(self._path))
         if recorded.header.cut_short:

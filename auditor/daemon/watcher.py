@@ -17,6 +17,7 @@ from auditor.recording import Reader
 from auditor.sources import assemble, readings, sysfs
 
 SAMPLES_PER_CHECKUP = 5
+SAMPLES_PER_RAS_QUERY = 30
 SURVEY_SECONDS = 300.0
 RENEW_SECONDS = 60.0
 MAX_RETRY_INTERVALS = 15
@@ -62,6 +63,7 @@ class Watcher:
         self._probe, self._state = probe, saved
         self._interval, self._root_evidence = interval, root_evidence
         self.history = History(RATE_SECONDS)
+        probe.ras_seconds = SAMPLES_PER_RAS_QUERY * interval
         self._machine: Machine | None = None
         self._outline: object = None
         self._links = LinkTracker([], {})
@@ -96,7 +98,7 @@ class Watcher:
         if self._cleared != self._state.memory.cleared.keys():
             # Counters' growth up to now has been dealt with, or else stands as a finding already.
             self._cleared, history.checkups = set(self._state.memory.cleared), history.checkups[-1:]
-        history.add_sample(readings.sample(reader, machine))
+        history.add_sample(readings.sample(reader, machine, history.recent[-1] if history.recent else None))
         if self._samples_taken % SAMPLES_PER_CHECKUP == 0:
             history.add_checkup(readings.checkup(reader, machine))
         self._samples_taken += 1

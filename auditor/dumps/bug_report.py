@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from auditor.dumps import pasted
 from auditor.recording import Entry
-from auditor.sources import kernel_log
+from auditor.sources import log_lines
+from auditor.sources.formats import KERNEL_LOG
 from auditor.sources.sysfs import DEVICES
 
 _RULE = re.compile(r"^[ \t]*_{40,}$", re.M)
@@ -15,9 +16,8 @@ _FILE = re.compile(
     rf"|{DEVICES}/([0-9a-f:.]+)/(?:numa_node|local_cpulist|power/runtime_status))",
     re.I,
 )
-_THIS_BOOT = re.compile(
-    r"^[ \t]*journalctl -b -0:$(.*?)(?=^[ \t]*(?:journalctl -b|/var/log/)\S* ?\S*:$|\Z)", re.M | re.S
-)
+_LOG_TITLE = re.compile(r"^[ \t]*(journalctl -b|/var/log/)\S* ?\S*:$", re.M)
+_LISTED_AT = re.compile(r"\*\*\* ls: .{0,80} (20\d\d-\d\d-\d\d \d\d:\d\d:\d\d)\S* \S+ /proc/")
 
 
 def is_bug_report(text: str) -> bool:
@@ -30,7 +30,7 @@ def is_whole(text: str) -> bool:
 
 def entries(text: str, name: str) -> Iterator[Entry]:
     """Quoted files become reads of those files; commands' output becomes dumps, keyed by format."""
-    devices, logs = set(), {}
+    devices, has_log, ending = set(), False, "\n\n" * is_whole(text)
     for section in _RULE.split(text):
         title, _, body = section.lstrip().partition("\n")
         if title.startswith("Start of NVIDIA") and (uname := re.search(r"uname: Linux (\S+) (\S+)", body)):
@@ -44,16 +44,21 @@ def entries(text: str, name: str) -> Iterator[Entry]:
             if file[1].endswith("numa_node"):
                 devices.add(file[2].lower())
         elif _COMMAND.match(title) and "--unit" not in title:
-            yield from (Entry("dump", kind, value=part) for kind, part in pasted.dumps_in(body, name))
+            dumps = pasted.dumps_in(body + ending, name).dumps
+            yield from (Entry("dump", dump.format, value=dump.text) for dump in dumps)
         elif title.startswith(("dmesg:", "Scanning kernel log")):
-            logs[title[:5]] = body
+            has_log = has_log or bool(log_lines.SIGN.search(body))
+            yield from (Entry("dump", KERNEL_LOG, value=log) for log in _logs(body))
     yield Entry("list", DEVICES, value=sorted(devices))
-    # The scanned logs span several boots. dmesg is this one, though its start can be overwritten.
-    scanned = logs.get("Scann", "")
-    this_boot = (
-        [logs["dmesg"], *_THIS_BOOT.findall(scanned)]
-        if "dmesg" in logs
-        else _THIS_BOOT.findall(scanned) or [scanned]
-    )
-    for log in filter(str.strip, this_boot):
-        yield Entry("dump", "kernel-log", value="\n".join(kernel_log.relevant_lines(log)) + "\n")
+    # Its own date is in the user's language, but the files under /proc are as new as it is.
+    if has_log and (dates := _LISTED_AT.findall(text)):
+        yield Entry("dump", KERNEL_LOG, value=f"{max(dates)} \n")
+
+
+def _logs(section: str) -> Iterator[str]:
+    """Each of the files and boots that were scanned."""
+    first, *pieces = _LOG_TITLE.split(section)
+    yield from filter(None, [log_lines.condensed(first)])
+    for title, body in zip(pieces[::2], pieces[1::2], strict=True):
+        if log := log_lines.condensed(body):
+            yield log_lines.condensed(f"-- Boot --\n{log}") if title.startswith("journalctl") else log

@@ -1,84 +1,120 @@
-"""Reads what `--from` names, within limits."""
+"""Reads what `--from` names: a file, standard input, a folder or an archive."""
 
-import gzip
 import io
+import re
 import sys
-import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
 from auditor import storage
+from auditor.dumps import archives, streams
+from auditor.dumps.archives import Key, Member
 from auditor.errors import InputError
 
-MAX_BYTES = 256 << 20
-MAX_FILES = 1000
-_GZIP_MAGIC = b"\x1f\x8b"
+Place = Path | Member
+MAX_FILES, MAX_NESTING = 1000, 3
+_BLOCK = 1 << 20
+# Of a copy of a whole system, beside its sys/ and proc/.
+_SYSTEM_DUMPS = re.compile(
+    r"sos_commands/(?:pci|nvidia|ipmitool|amd\w*|rocm\w*)/[^/]+"
+    r"|sos_commands/(?:hardware/dmidecode|kernel/dmesg|logs/journalctl[^/]*boot|infiniband/ibstat)[^/]*"
+    r"|var/log/(?:kern\.log|messages|syslog|dmesg)[^/]*"
+)
+_SYSTEM_DUMP_FOLDERS = ("sos_commands", "var/log")
 
 
-def name_of(path: Path) -> str:
-    return "standard input" if str(path) == "-" else str(path)
+class Text(NamedTuple):
+    text: str
+    cut_short: bool = False
 
 
-def read_text(path: Path) -> tuple[str, bool]:
-    """The text of a plain or gzipped file, and whether the gzip stream was cut short."""
-    name = name_of(path)
+def name_of(place: Place) -> str:
+    return "standard input" if str(place) == "-" else str(place)
+
+
+def is_folder(place: Place) -> bool:
+    return str(place) != "-" and place.is_dir()
+
+
+def read(place: Place) -> Text | Member:
+    """A file's text, or an archive's top folder."""
+    name = name_of(place)
+    is_member = isinstance(place, Member)
+    budget = place.archive.budget if isinstance(place, Member) else streams.Budget(name)
     try:
-        if str(path) == "-":
-            data = _bounded(sys.stdin.buffer, name)
-        else:
-            if path.stat().st_size > MAX_BYTES:
-                raise _too_large(name)
-            with path.open("rb") as file:
-                data = _bounded(file, name)
+        with nullcontext(sys.stdin.buffer) if str(place) == "-" else place.open("rb") as file:
+            content = streams.unpacked(file, name, budget, is_counted=is_member)
+            if not archives.is_archive(start := content.peek(512)):
+                if isinstance(place, Path) and str(place) != "-":
+                    budget.require(place.stat().st_size - io.DEFAULT_BUFFER_SIZE)
+                text = io.TextIOWrapper(content, storage.encoding_of(start), errors="replace", newline="")
+                return Text(_whole(text), content.raw.cut_short)
+            depth = place.archive.depth + 1 if isinstance(place, Member) else 1
+            if depth > MAX_NESTING:
+                raise InputError(f"{name} is over the limit of {MAX_NESTING} archives, one inside another")
+            top = archives.read(content, name, budget, _is_wanted)
+            top.archive.depth = depth
+            return top
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
-    data, cut_short = _gunzip(data, name) if data.startswith(_GZIP_MAGIC) else (data, False)
-    if data[257:262] == b"ustar":
-        raise InputError(f"{name} is a tar archive; unpack it and give the folder")
-    return storage.as_text(data, name), cut_short
 
 
-def _too_large(name: str) -> InputError:
-    return InputError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB, unzipped")
+def _whole(file: io.TextIOWrapper) -> str:
+    def blocks() -> Iterator[str]:
+        yield start + file.readline()
+        while block := file.read(_BLOCK):
+            yield block + file.readline()
+
+    if len(start := file.read(_BLOCK)) < _BLOCK:
+        return start
+    from auditor.dumps.long_logs import shortened  # Replaying a recording need not load the log's parser.
+
+    return shortened(blocks())
 
 
-def _bounded(file: BinaryIO, name: str) -> bytes:
-    chunks, size = [], 0
-    while chunk := file.read(1 << 20):
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_BYTES:
-            raise _too_large(name)
-    return b"".join(chunks)
+def _is_wanted(key: Key) -> bool:
+    """A sosreport is mostly of no use to us, and can be far over the limit."""
+    if "__MACOSX" in key:
+        return False
+    if len(key) < 2 or not key[0].startswith("sosreport-"):
+        return True
+    is_of_a_process = key[1] == "proc" and key[2:3] != () and key[2].isdecimal()
+    return (key[1] in ("sys", "proc") and not is_of_a_process) or bool(
+        _SYSTEM_DUMPS.fullmatch("/".join(key[1:]))
+    )
 
 
-def _gunzip(data: bytes, name: str) -> tuple[bytes, bool]:
-    plain = bytearray()
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while chunk := file.read1(1 << 16):
-                plain += chunk
-                if len(plain) > MAX_BYTES:
-                    raise _too_large(name)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        # A bug report that hung part-way is still worth reading; bytes that fail their checksum are not.
-        if not plain or not isinstance(error, EOFError):
-            raise InputError(f"{name} is a damaged gzip file ({error})") from error
-        return bytes(plain), True
-    return bytes(plain), False
-
-
-def snapshot_root(folder: Path) -> Path | None:
-    """Archives often unpack into one folder more."""
-    for root in (folder, *(children if len(children := _children(folder)) == 1 else ())):
-        if (root / "sys/bus/pci").is_dir() or (root / "sys/devices").is_dir():
+def system_root(folder: Place) -> Place | None:
+    """Where a copy of /sys or a sosreport starts. Archives often unpack into one folder more."""
+    for root in (folder, *(inside if len(inside := children(folder)) == 1 else ())):
+        if any((root / mark).is_dir() for mark in ("sys/bus/pci", "sys/devices", "sos_commands")):
             return root
     return None
 
 
-def files_in(folder: Path) -> list[Path]:
-    found, pending = [], [folder]
+def dumps_of_system(root: Place) -> list[Place]:
+    """Its logs, its commands' output, and the files at its top."""
+    found = [child for child in children(root) if child.is_file() and not child.is_symlink()]
+    for path in _SYSTEM_DUMP_FOLDERS:
+        if (top := root / path).is_dir() and not top.is_symlink():
+            for folder in (top, *(c for c in children(top) if path == "sos_commands" and c.is_dir())):
+                found += [
+                    file
+                    for file in children(folder)
+                    if _SYSTEM_DUMPS.fullmatch(str(file).removeprefix(f"{root}/"))
+                    and file.is_file()
+                    and not file.is_symlink()
+                ]
+    return found
+
+
+def files_in(folder: Place) -> list[Place]:
+    found: list[Place] = []
+    pending = [folder]
     while pending:
-        for child in _children(pending.pop(0)):
+        for child in children(pending.pop(0)):
             if child.is_file():
                 found.append(child)
             elif child.is_dir() and not child.is_symlink():
@@ -88,8 +124,8 @@ def files_in(folder: Path) -> list[Path]:
     return found
 
 
-def _children(folder: Path) -> list[Path]:
+def children(folder: Place) -> list[Place]:
     try:
-        return sorted(child for child in folder.iterdir() if not child.name.startswith("."))
+        return sorted((child for child in folder.iterdir() if not child.name.startswith(".")), key=str)
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from error

@@ -3,82 +3,100 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor import pasting, recording
+from msgspec.structs import replace
+
+from auditor import recording
 from auditor.dumps import files
-from auditor.errors import InputError
+from auditor.dumps.archives import Member
+from auditor.dumps.files import Place, Text
+from auditor.errors import InputError, Unrecognised
 from auditor.recording import Entry, Frame, Header, Recording
 from auditor.sources import assemble, readings
 
-FORMATS_READ = (
-    "dl-audit recordings, lspci, nvidia-smi -q, -x, topo -m and nvlink, hwloc XML, nvidia-bug-report.log, "
-    "kernel logs, dmidecode, ipmitool, and unpacked snapshots of /sys"
-)
-
-
-class Unrecognised(InputError):
-    def __init__(self, name: str, what: str) -> None:
-        super().__init__(f"{name} {what}; dl-audit reads {FORMATS_READ}")
+_NOTES_OF_ONE_KIND = 3
 
 
 class Importer:
     def __init__(self) -> None:
         self._whole: tuple[str, Recording] | None = None  # At most one input is a machine's own record.
         self._entries: list[Entry] = []
+        self._pasted: list[Entry] = []  # Those that nothing but their content shows to be of one machine.
         self._notes: list[str] = []
         self._cut_short: list[str] = []
-        self._hosts: dict[str, str] = {}
+        self._host: tuple[str, str] | None = None  # Its name, and the input that gave it.
 
-    def add_path(self, path: Path) -> None:
-        if str(path) == "-" or not path.is_dir():
-            self.add_text(*files.read_text(path), name=files.name_of(path))
-        elif root := files.snapshot_root(path):
-            self._set_whole(str(path), _read_snapshot(root))
+    def add_path(self, place: Place, *, of_one_system: bool = False) -> None:
+        self.add_content(
+            place if files.is_folder(place) else files.read(place), files.name_of(place), of_one_system
+        )
+
+    def add_content(self, content: Place | Text, name: str, of_one_system: bool = False) -> None:
+        if isinstance(content, Text):
+            self.add_text(*content, name=name, of_one_system=of_one_system)
+            return
+        if root := files.system_root(content):
+            self._add_system(root, name)
         else:
-            self._add_folder(path)
+            self._add_folder(content)
+        if isinstance(content, Member) and content.archive.cut_short:
+            self._cut_short.append(content.archive.name)
 
-    def _add_folder(self, folder: Path) -> None:
-        paths, skipped = files.files_in(folder), []
-        for path in paths:
+    def _add_system(self, root: Place, name: str) -> None:
+        self._set_whole(name, _read_snapshot(root))
+        if dumps := files.dumps_of_system(root):
+            notes = len(self._notes)
+            self._add_files(dumps, of_one_system=True)
+            self._notes[notes:] = [
+                f"Of {name}, only sys, proc, the kernel's logs and hardware listings are read."
+            ]
+
+    def _add_folder(self, folder: Place) -> None:
+        places = files.files_in(folder)
+        refusals = self._add_files(places, of_one_system=False)
+        if len(refusals) == len(places):
+            raise refusals[0] if len(places) == 1 else Unrecognised(str(folder), "holds no dump")
+        self._note_some([each.note for each in refusals], f"files in {folder} are left out")
+
+    def _add_files(self, places: list[Place], *, of_one_system: bool) -> list[Unrecognised]:
+        refusals = []
+        for place in places:
             try:
-                self.add_path(path)
-            except Unrecognised:
-                skipped.append(f"{path} is no dump that dl-audit reads, and is left out.")
-        if len(skipped) == len(paths):
-            raise Unrecognised(str(folder), "holds no dump")
-        self._notes += skipped
+                self.add_path(place, of_one_system=of_one_system)
+            except Unrecognised as refusal:
+                refusals.append(refusal)
+        return refusals
 
-    def add_text(self, text: str, cut_short: bool = False, *, name: str) -> None:
+    def _note_some(self, notes: list[str], others: str) -> None:
+        notes = list(dict.fromkeys(notes))
+        if len(notes) > _NOTES_OF_ONE_KIND + 1:
+            notes[_NOTES_OF_ONE_KIND:] = [f"{len(notes) - _NOTES_OF_ONE_KIND} more {others}."]
+        self._notes += notes
+
+    def add_text(self, text: str, cut_short: bool = False, *, name: str, of_one_system: bool = False) -> None:
         if recording.is_recording(text):
             self._set_whole(name, recording.decode(text, name))
             return
-        from auditor.dumps import bug_report, pasted  # Replaying a recording need not load every parser.
+        from auditor.dumps import paste  # Replaying a recording need not load every parser.
 
-        is_binary, text = "\0" in text[:4096], pasting.clean(text)
-        if bug_report.is_bug_report(text):
-            entries, cut_short = list(bug_report.entries(text, name)), not bug_report.is_whole(text)
-        else:
-            entries = [Entry("dump", kind, value=part) for kind, part in pasted.dumps_in(text, name)]
-        if not entries:
-            raise Unrecognised(
-                name, "is binary" if is_binary else "is in no known format" if text.strip() else "is empty"
-            )
-        if cut_short:
+        read = paste.read(text, name, of_one_system=of_one_system)
+        if read.host:
+            self._note_host(read.host, name)
+        if cut_short or read.cut_short:
             self._cut_short.append(name)
-        for entry in entries:
+        self._note_some(read.notes, f"parts of {name} are left out")
+        for entry in read.entries:
             if entry.op == "dump":
-                entry.key, entry.detail = f"{entry.key} {len(self._entries)}", name
-            elif entry.key.endswith("hostname"):
-                self._note_host(entry.value, name)
-            self._entries.append(entry)
+                entry.detail = name
+        self._entries += read.entries
+        if not (of_one_system or read.is_one_machine):
+            self._pasted += read.entries
 
     def _note_host(self, host: str, name: str) -> None:
-        for other_host, other_name in self._hosts.items():
-            if other_host != host:
-                raise InputError(
-                    f"{other_name} and {name} describe different machines: one is {other_host}, "
-                    f"the other {host}"
-                )
-        self._hosts[host] = name
+        known, source = self._host = self._host or (host, name)
+        if known.lower().partition(".")[0] != host.lower().partition(".")[0]:
+            raise InputError(
+                f"{source} and {name} describe different machines: one is {known}, the other {host}"
+            )
 
     def _set_whole(self, name: str, whole: Recording) -> None:
         if self._whole:
@@ -91,21 +109,30 @@ class Importer:
 
     def finish(self) -> Recording:
         joined = self._whole[1] if self._whole else Recording(Header(origin="imported"), Frame())
-        for entry in self._entries:
-            if entry.op == "dump" and (entry.op, entry.key) in joined.survey.entries:
-                entry.key += f"+{len(joined.survey.entries)}"
-            joined.survey.entries.setdefault((entry.op, entry.key), entry)
-        for name in self._cut_short:
+        entries = self._entries
+        if entries:
+            from auditor.dumps import repeats
+
+            repeats.refuse_other_machines(self._pasted)
+            entries = repeats.joined(entries)
+        for entry in entries:
+            key = f"{entry.key} {len(joined.survey.entries)}" if entry.op == "dump" else entry.key
+            while entry.op == "dump" and (entry.op, key) in joined.survey.entries:
+                key += "+"
+            joined.survey.entries.setdefault((entry.op, key), replace(entry, key=key))
+        for name in dict.fromkeys(self._cut_short):
             joined.header.note_cut_short(name)
         joined.header.notes += self._notes
-        joined.header.host = joined.header.host or next(iter(self._hosts), None)
+        joined.header.host = joined.header.host or (self._host[0] if self._host else None)
         return joined
 
 
-def _read_snapshot(root: Path) -> Recording:
+def _read_snapshot(root: Place) -> Recording:
+    from auditor.live.files import Files
     from auditor.live.probe import SnapshotReader
 
-    survey, sample = SnapshotReader(root, Frame()), SnapshotReader(root, Frame())
+    read = root.read if isinstance(root, Member) else Files(str(root), confined=True).read
+    survey, sample = SnapshotReader(read, Frame()), SnapshotReader(read, Frame())
     machine = assemble.survey(survey)
     readings.sample(sample, machine)
     readings.checkup(sample, machine)

@@ -1,45 +1,80 @@
-"""Finds the dumps in text as people save it."""
+"""Finds the dumps in text as people save it. One paste can hold several commands' output."""
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from auditor.errors import InputError
 from auditor.pasting import PROMPT_OR_FENCE
-from auditor.sources import kernel_log, lspci_tree, matrix, smi
-from auditor.sources.formats import FORMATS
+from auditor.recording import MAX_SAMPLES
+from auditor.sources import log_lines, matrix
+from auditor.sources.formats import FORMATS, KERNEL_LOG
 
 
-def dumps_in(text: str, name: str) -> Iterator[tuple[str, str]]:
-    """Each format that the text holds, with its part of the text. One paste can hold several commands'
-    output.
-    """
+class Dump(NamedTuple):
+    format: str
+    text: str
+
+
+class Found(NamedTuple):
+    dumps: list[Dump]
+    rest: list[str]  # Each stretch of text that no format took.
+
+
+def dumps_in(text: str, name: str) -> Found:
     if "<!ENTITY" in text:
         raise InputError(f"{name} defines XML entities, which no dump does; it is not read")
+    found = Found([], [])
     # A prompt ends one command's output, and holds a host name that recordings should not keep.
-    for piece in PROMPT_OR_FENCE.split(text):
-        if "GPU0" in piece:
-            piece = matrix.plain(piece)
-        starts = sorted(
-            (found.start(), kind) for kind, each in FORMATS.items() if (found := each.sign.search(piece))
-        )
-        for position, (start, kind) in enumerate(starts):
-            yield kind, _part(kind, piece, start, [later for later, _ in starts[position + 1 :]])
+    for piece in filter(str.strip, PROMPT_OR_FENCE.split(text)):
+        _search(matrix.plain(piece) if "GPU0" in piece else piece, found)
+        if len(found.dumps) > MAX_SAMPLES:
+            raise InputError(f"{name} is over the limit of {MAX_SAMPLES} dumps")
+    return found
 
 
-def _part(kind: str, piece: str, start: int, later_starts: list[int]) -> str:
-    if kind == "kernel-log":
-        return "\n".join(kernel_log.relevant_lines(piece)) + "\n"
-    if kind == "lspci-tree":
-        return "\n".join(filter(lspci_tree.LINE.match, piece[start:].splitlines())) + "\n"
-    if kind == "nvidia-smi-error":
-        return "\n".join(
-            line for line in piece.splitlines() if smi.ERROR.search(line) or "NVML library version" in line
-        )
-    if kind == "dmidecode":
-        start = piece.rfind("# dmidecode", 0, start) if "# dmidecode" in piece[:start] else start
-    # The last block of a listing would take the next command's output for its own.
-    ends_at_next = (
-        kind in ("lspci", "nvidia-smi-query")
-        and later_starts
-        and not FORMATS[kind].sign.search(piece, later_starts[0])
+def _search(piece: str, found: Found) -> None:
+    present = {name: each for name, each in FORMATS.items() if each.clue in piece and each.sign.search(piece)}
+    scattered = {name: each for name, each in present.items() if each.gather}
+    found.dumps.extend(Dump(name, each.gather(piece)) for name, each in scattered.items() if each.gather)
+    has_log = KERNEL_LOG in scattered
+    if has_log and len(present) > len(scattered):
+        piece = log_lines.LOG_LINE.sub("", piece)
+    starts = list(_starts(piece, [name for name in present if name not in scattered]))
+    bounds = [*(start for start, _ in starts), len(piece)]
+    rest = [piece[: bounds[0]].rpartition("-->")[2]]  # XML often opens with a licence.
+    for (start, name), end in zip(starts, bounds[1:], strict=True):
+        own = _own_length(piece[start:end], FORMATS[name].own_line)
+        rest.append(after := piece[start + own : end])
+        # A listing that is followed by anything else was not cut short.
+        is_followed = end < len(piece) or has_log or after.strip() or after.count("\n") > 1
+        found.dumps.append(Dump(name, piece[start : start + own] + ("\n\n" if is_followed else after)))
+    if not has_log or starts:  # A log's lines take any form.
+        signs = [each.sign for each in scattered.values()]
+        rest = [
+            "\n".join(x for x in each.splitlines() if not any(s.search(x) for s in signs)) for each in rest
+        ]
+        found.rest.extend(filter(str.strip, rest))
+
+
+def _starts(piece: str, formats: list[str]) -> Iterator[tuple[int, str]]:
+    """Where each dump begins: at another format's sign, or at a record that has come before."""
+    signs = sorted(
+        (sign.start(), name, sign[1] if sign.re.groups else None)
+        for name in formats
+        for sign in FORMATS[name].sign.finditer(piece)
     )
-    return piece[start : later_starts[0]] + "\n\n" if ends_at_next else piece[start:]
+    current, seen = "", set[str | None]()
+    for start, name, record in signs:
+        if name != current or (record is not None and record in seen):
+            current, seen = name, set()
+            yield start, name
+        seen.add(record)
+
+
+def _own_length(text: str, own_line: str) -> int:
+    """Up to the end of the last line that is the format's own, or else of the first."""
+    is_own, end = re.compile(own_line).match, len(text)
+    while (start := text.rfind("\n", 0, end) + 1) and not is_own(text[start:end]):
+        end = start - 1
+    return end

@@ -8,7 +8,8 @@ from auditor import wording
 from auditor.facts import Fact
 from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.recording import Entry, Frame, Recording
-from auditor.sources import config_space, lspci
+from auditor.sources import config_space, log_lines, lspci
+from auditor.sources.formats import KERNEL_LOG
 
 HOST = "redacted-host"
 _VPD_MARK = MANAGES_NVSWITCH.encode()
@@ -25,11 +26,17 @@ _LABELLED = re.compile(
     r"((?:Serial Number|Asset Tag|GPU PDI|Fabric GUID"
     r"|\[(?:SN|V[0-9A-Z]|Y[0-9A-Z])\] [\w ]{1,30})[ \t]*: )(\S.*)"
     r"|(serial number is )(\w+)"
+    r'|("(?:Serial Number|Unique ID|\w*serial\w*)": *")([^"]+)'
+    r'|((?:Unique ID|Node GUID|Port GUID|System image GUID): *|(?:guid|host_hash)=")(0x[0-9a-f]+)'
     r"|(<(?:\w*serial\w*|pdi|gpu_fabric_guid)>)([^<]+)"
     r'|(name="(?:\w*Serial\w*|\w*AssetTag|\w*UUID|\w*UniqueID|\w*HiveID)" value=")([^"]+)',
     re.I,
 )
 _HWLOC_HOST = re.compile(r'(name="(?:HostName|ProcessName|LinuxCgroup)" value=")[^"]*')
+# Programs' paths name their users and their work.
+_PROCESS = re.compile(r"(^[ \t]*Name +: |<process_name>)[^<\n]+", re.M)
+_TABLE_OF_PROCESSES = re.compile(r"(\| *Processes:).*", re.S)
+_IDENTIFYING_COLUMNS = re.compile("serial|hostname|fabric_guid")
 _PLACEHOLDERS = ("N/A", "Not Specified", "Unknown", "None", "")
 
 
@@ -58,6 +65,7 @@ class Redactor:
     def text(self, text: str) -> str:
         text = _LABELLED.sub(lambda m: m[(m.lastindex or 2) - 1] + self.serial(m[m.lastindex or 2]), text)
         text = _HWLOC_HOST.sub(rf"\g<1>{HOST}", text)
+        text = _PROCESS.sub(r"\1process", text)
         return _HARDWARE_ADDRESS.sub(self._in_same_shape, _UUID.sub(self._in_same_shape, text))
 
     def config(self, space: bytes) -> bytes:
@@ -76,17 +84,34 @@ class Redactor:
 
         return re.sub(r"(?:^[ \t]*[0-9a-f]{1,2}0:(?: [0-9a-f]{2}){16}\n)+", block, text, flags=re.M | re.I)
 
+    def _csv(self, text: str) -> str:
+        header, *rows = (line.split(",") for line in text.split("\n"))
+        secret = [bool(_IDENTIFYING_COLUMNS.search(name)) for name in header]
+        for row in rows:
+            for column, (cell, is_secret) in enumerate(zip(row, secret, strict=False)):
+                row[column] = f" {self.serial(cell)}" if is_secret and "N/A" not in cell else cell
+        return "\n".join(",".join(row) for row in (header, *rows))
+
     def entry(self, entry: Entry) -> Entry:
         name, value = entry.key.rpartition("/")[2], entry.value
         if value is None:
             pass
         elif entry.op == "bytes":
             data = Fact(value).map(bytes.fromhex).maybe or b""
-            value = (self.config(data) if name == "config" else _VPD_MARK * (_VPD_MARK in data)).hex()
+            if name != "gpu_metrics":
+                value = (self.config(data) if name == "config" else _VPD_MARK * (_VPD_MARK in data)).hex()
         elif name == "hostname":
             value = HOST
-        elif name.endswith("serial"):
+        elif name.endswith(("serial", "serial_number")):
             value = self.serial(value)
+        elif name in ("unique_id", "xgmi_hive_id"):
+            value = str(self._number(value.strip())) if value.strip().strip("0") else value
+        elif entry.key.startswith(KERNEL_LOG):  # The first release kept some hosts' names.
+            value = self.text(log_lines.condensed(value))
+        elif entry.key.startswith("nvidia-smi-table"):
+            value = _TABLE_OF_PROCESSES.sub(r"\1", value)
+        elif entry.key.startswith("nvidia-smi-csv"):
+            value = self.text(self._csv(value))
         elif name == "cmdline":  # It can hold addresses, host names and passwords.
             value = " ".join(word for word in value.split() if re.match(r"pci|\w*iommu|numa", word))
         elif entry.op == "nvml":

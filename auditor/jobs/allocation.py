@@ -46,14 +46,14 @@ def _named(listed: str, gpus: list[Part]) -> Iterator[Part]:
         yield matches[0]
 
 
-def only(machine: Machine, gpu: Part, notes: list[str]) -> dict[str, str]:
+def only(machine: Machine, gpu: Part, environment: Mapping[str, str], notes: list[str]) -> dict[str, str]:
     """The variables that hide the other GPUs."""
     if not gpu.vendor.device_variables or gpu.passed_through:
         notes.append(f"No variable is known to select {gpu.label}, so the job sees the GPUs that you do.")
         return {}
     (variable,), *later = gpu.vendor.device_variables
     # What a later variable counts in is now this one GPU.
-    first_of_those = {names[0]: "0" for names in later}
+    first_of_those = {name: "0" for names in later for name in names if name in environment}
     if gpu.card.uuid.known:
         return {variable: gpu.card.uuid.value, **first_of_those}
     notes.append(f"The UUID of {gpu.label} is unknown, so it is named by its place on the bus.")

@@ -142,7 +142,7 @@ def encode(layout: Layout) -> bytes:
             places = ({name: getattr(device, name) for name in Place.__struct_fields__} for device in devices)
             rows = "".join(f"  {{ {_pairs(place, ', ')} }},\n" for place in places)
             text += f"\n[[{kind.value}s]]\n" + _pairs(fields, "\n") + f"\nat = [\n{rows}]\n"
-    return text.encode()
+    return wording.escaped(text.encode())
 
 
 def _pairs(values: dict[str, Any], separator: str) -> str:

@@ -1,7 +1,8 @@
 """Sorts machines into groups that are built alike."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -9,7 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from auditor.audit.report import SCHEMA
-from auditor.dumps import files, importer
+from auditor.dumps import files, fleet, importer
+from auditor.dumps.files import Text
+from auditor.dumps.fleet import Input
 from auditor.errors import InputError
 from auditor.jobs import baseline
 from auditor.model.claims import Kind
@@ -18,6 +21,9 @@ from auditor.model.layout import Device, Layout, project, shape
 from auditor.sources import assemble
 
 MAX_MERGE_TARGETS = 8  # Holding every shape against every other would take a large fleet minutes.
+_REPORT = re.compile(
+    r'\{\s*"(?!dl_audit_recording|card\d|gpu"|gpu_data|system")'
+)  # Not a recording, nor AMD's.
 _BASELINE = re.compile(
     r"^[ \t]*(?:\[{1,2}(?:gpus|nics|drives)\]|(?:format|gpus|nics|drives|memory|sockets) *=)", re.M
 )
@@ -55,19 +61,39 @@ class _SavedReport(Struct):
     layout: Layout | None = None
 
 
-def layout_of(path: Path) -> tuple[Layout, bool]:
-    """A machine's layout, and whether it is a baseline, where silence means "any"."""
-    reader, name = importer.Importer(), str(path)
-    if path.is_dir():
-        reader.add_path(path)
-    else:
-        text, cut_short = files.read_text(path)
-        if text.lstrip().startswith("{") and '"dl_audit_recording"' not in text[:200]:
-            return _reported(text, name), False
-        if len(text) < 1 << 20 and _BASELINE.search(text):
-            return baseline.parse(text, name), True
-        reader.add_text(text, cut_short, name=name)
-    return project(*assemble.replay(reader.finish())), False
+def _layouts(source: Input) -> Iterator[tuple[str, Layout, bool] | Unreadable]:
+    """Of each machine in it: its name, its layout, and whether that is a baseline, where silence means "any"."""
+    name, content = source
+    try:
+        if not isinstance(content, Text) and not files.is_folder(content):
+            content = files.read(content)
+        if isinstance(content, Text):
+            text = content.text
+            if _REPORT.match(text.lstrip()):
+                yield name, _reported(text, name), False
+                return
+            if len(text) < 1 << 20 and _BASELINE.search(text):
+                yield name, baseline.parse(text, name), True
+                return
+            if len(several := fleet.in_text(name, content)) > 1:
+                for each in several:
+                    yield from _layouts(each)
+                return
+        reader = importer.Importer()
+        reader.add_content(content, name)
+        yield name, project(*assemble.replay(reader.finish())), False
+    except InputError as error:
+        yield Unreadable(name, str(error))
+
+
+def inputs_of(paths: Sequence[Path]) -> list[Input]:
+    """A folder or an archive that is given alone holds one machine in each of its entries."""
+    if len(paths) > 1:
+        return [Input(files.name_of(path), path) for path in paths]
+    content = paths[0] if files.is_folder(paths[0]) else files.read(paths[0])
+    return (
+        [Input(files.name_of(paths[0]), content)] if isinstance(content, Text) else fleet.in_folder(content)
+    )
 
 
 def _reported(text: str, name: str) -> Layout:
@@ -126,30 +152,29 @@ class Fleet(Struct):
         )
 
 
-def compare(paths: Iterable[Path]) -> Fleet:
+def compare(inputs: Iterable[Input]) -> Fleet:
     by_shape: dict[Hashable, Alike] = {}
     unreadable: list[Unreadable] = []
     first_layouts: list[Layout] = []
-    for path in paths:
-        try:
-            layout, is_baseline = layout_of(path)
-        except InputError as error:
-            unreadable.append(Unreadable(str(path), str(error)))
+    for found in chain.from_iterable(map(_layouts, inputs)):
+        if isinstance(found, Unreadable):
+            unreadable.append(found)
             continue
+        name, layout, is_baseline = found
         if len(first_layouts) <= 2:
             first_layouts.append(layout)
         key = shape(layout), is_baseline
         if key not in by_shape:
             by_shape[key] = Alike(_as_built(layout), is_baseline, [])
-        by_shape[key].machines.append(str(path))
-    fleet = Fleet(_merged(by_shape.values()), unreadable, [])
+        by_shape[key].machines.append(name)
+    compared = Fleet(_merged(by_shape.values()), unreadable, [])
     if len(first_layouts) == 2:
-        told = {each.text() for each in fleet.differences(fleet.groups[-1])}
-        found = differences(*map(_without_serials, first_layouts))
-        fleet.remarks = [
-            each for each in found if each.text() not in told and each.change is not Change.UNKNOWN
+        told = {each.text() for each in compared.differences(compared.groups[-1])}
+        between = differences(*map(_without_serials, first_layouts))
+        compared.remarks = [
+            each for each in between if each.text() not in told and each.change is not Change.UNKNOWN
         ]
-    return fleet
+    return compared
 
 
 def _merged(shapes: Iterable[Alike]) -> list[Alike]:

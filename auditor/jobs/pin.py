@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -52,7 +52,7 @@ def find_gpu(machine: Machine, name: str) -> Part:
     )
 
 
-def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
+def pin(machine: Machine, gpu: Part, allowance: Allowance | None, inherited: Mapping[str, str]) -> Pinning:
     nodes, notes = machine.host.nodes.maybe or {}, []
     home = machine.known_node(gpu)
     socket_cpus = (machine.host.sockets.maybe or {}).get(machine.known_socket(gpu))  # type: ignore[arg-type]
@@ -79,7 +79,7 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None) -> Pinning:
         place = "socket" if near_nic.same_socket is False else "NUMA node"
         notes.append(f"The NIC nearest to {gpu.label}, {near_nic.part.label}, is on another {place}.")
     environment = {
-        **allocation.only(machine, gpu, notes),
+        **allocation.only(machine, gpu, inherited, notes),
         "NCCL_IB_HCA": _hcas([near.part for near in nics.values()]),
         "DL_AUDIT_GPU": gpu.subject,
         "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,

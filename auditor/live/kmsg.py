@@ -6,9 +6,14 @@ import stat
 
 from auditor.facts import Gap
 from auditor.live.files import gap_of
-from auditor.sources import kernel_log
+from auditor.model.log import Logged
+from auditor.sources import kernel_log, log_lines
+from auditor.sources.log_boots import kind_of
+from auditor.sources.log_lines import Line
+from auditor.sources.log_messages import event_in
 
 MAX_LINES, MAX_RECORDS_AT_ONCE = 4000, 200_000
+_STARTS = (Logged.BOOT, Logged.DRIVER_LOADED)
 # Any process can write to the log, but only the kernel can use facility 0, whose priorities end at 7.
 _FROM_USER_SPACE = re.compile(r"^(?:[89]|\d{2,}),.*", re.M)
 
@@ -17,7 +22,7 @@ class KernelMessages:
     def __init__(self, root: str) -> None:
         self._path = os.path.join(root, "dev/kmsg")
         self._descriptor: int | None = None
-        self._lines: dict[object, str] = {}
+        self._lines: dict[object, Line] = {}
 
     def read(self) -> tuple[str | None, Gap | None]:
         try:
@@ -29,17 +34,21 @@ class KernelMessages:
         except OSError as error:
             return None, gap_of(error)
         if overran:  # With a gap in it, the log must not pass for whole.
-            self._lines = {
-                key: line for key, line in self._lines.items() if not kernel_log.START.search(line)
-            }
-        for line in kernel_log.relevant_lines(_FROM_USER_SPACE.sub("", text)):
-            if "PCIe Bus Error" in line:
-                continue  # sysfs counts these, and a storm would crowd out the Xids.
-            xid = kernel_log.XID.search(line)
-            key = (xid[2], *((x.code, x.fatal) for x in kernel_log.xids_in(line))) if xid else line
-            if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or xid:
-                self._lines[key] = line
-        return "\n".join(self._lines.values()), None
+            self._lines = {key: line for key, line in self._lines.items() if kind_of(line) not in _STARTS}
+        for line in log_lines.relevant(_FROM_USER_SPACE.sub("", text).splitlines()):
+            self._keep(line)
+        return "\n".join(map(str, self._lines.values())), None
+
+    def _keep(self, line: Line) -> None:
+        """Only the latest line of each kind from each device, so that no storm crowds the others out."""
+        event = event_in(line.text)
+        assert event
+        if event.kind is Logged.PCIE_CORRECTED and "PCIe Bus Error" in line.text:
+            return  # sysfs counts these.
+        codes = [(xid.code, xid.fatal) for xid in kernel_log.xids_in(event)]
+        key = (event.address, event.kind, event.details, *codes)
+        if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or event.vendor:
+            self._lines[key] = line
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -30,10 +30,20 @@ class Probe:
         self.nvml, self.kmsg = NvmlSession(deadline), KernelMessages(self.root)
         self.privileged = Frame()  # What root recorded, for the reads that this process is denied.
         self.runs_commands = self.waits_for_bmc = True
+        self.ras_seconds = 0.0  # For how long a read of amdgpu's error counts stands.
+        self._ras: dict[str, tuple[float, tuple[Any, Gap | None]]] = {}
         self._started = time.monotonic()
 
     def reader(self) -> "LiveReader":
         return LiveReader(self, Frame(round(time.monotonic() - self._started, 3)))
+
+    def read_file(self, op: str, key: str) -> tuple[Any, Gap | None]:
+        if "/ras/" not in key:
+            return self.files.read(op, key)
+        # Each read queries the hardware, and clears its status registers.
+        if key not in self._ras or time.monotonic() - self._ras[key][0] >= self.ras_seconds:
+            self._ras[key] = time.monotonic(), self.files.read(op, key)
+        return self._ras[key][1]
 
     def close(self) -> None:
         self.nvml.release()
@@ -84,7 +94,7 @@ class LiveReader(Reader):
             return probe.kmsg.read()
         if op == "host":
             return (process.facts(probe.root),)
-        return () if op == "checkup" else probe.files.read(op, key)
+        return () if op == "checkup" else probe.read_file(op, key)
 
 
 def _fill_in(entry: Entry, privileged: Entry) -> None:
@@ -99,16 +109,16 @@ def _fill_in(entry: Entry, privileged: Entry) -> None:
 
 
 class SnapshotReader(Reader):
-    """Reads an unpacked copy of /sys and /proc, and nothing live."""
+    """Reads a copy of /sys and /proc, and nothing live."""
 
-    def __init__(self, root: Path, frame: Frame) -> None:
+    def __init__(self, read: Callable[[str, str], tuple[Any, Gap | None]], frame: Frame) -> None:
         super().__init__(frame)
-        self._files = Files(str(root), confined=True)
+        self._read = read
 
     def entry(self, op: str, key: str) -> Entry:
         if (op, key) not in self.frame.entries:
             if op == "checkup":
                 self.frame.add(Entry(op, key))
             elif op in ("file", "bytes", "list", "link"):
-                self.frame.add(Entry(op, key, 0, *self._files.read(op, key)))
+                self.frame.add(Entry(op, key, 0, *self._read(op, key)))
         return super().entry(op, key)

@@ -40,17 +40,20 @@ class Matrix(Struct):
 class Claims(Struct):
     source: str
     origin: str = ""  # The dump that it came from.
+    format: str = ""
     functions: dict[str, Function] = {}
     cards: dict[str, Card] = {}
+    adapters: dict[str, tuple[Function, ...]] = {}  # NICs with no address, by name, with their functions.
     host: Host | None = None
     driver: Driver | None = None
     matrix: Fact[Matrix] = not_recorded("nvidia-smi's topology matrix", "nvidia-smi topo -m")
     # The kinds that it lists in full. "No NIC listed" in a filtered dump proves nothing.
     complete: frozenset[Kind] = frozenset()
-    # A dump holds readings too. Those of `nvidia-smi nvlink` are keyed by UUID or "GPU0".
+    # A dump holds readings too. Where it gives no addresses, they and its cards are keyed "GPU0" and on.
     samples: list[Sample] = []
     checkup: Checkup | None = None
     cut_short: bool = False
+    notes: list[str] = []
     up: bool = True
 
 

@@ -1,18 +1,50 @@
 """Tells when dumps plainly come from different machines."""
 
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import chain, permutations
 
 from auditor.errors import InputError
+from auditor.facts import Fact
 from auditor.model import inventory, pci
 from auditor.model.claims import Claims, Kind
 from auditor.model.quirks import Trait, has
 
 
 def refuse_other_machines(dumps: Sequence[Claims]) -> None:
-    for a, b in permutations(dumps, 2):
+    # A command in a loop gives thousands, and each file's first of a format speaks for its others.
+    firsts = list({(dump.origin, dump.format): dump for dump in reversed(dumps)}.values())[::-1]
+    for a, b in permutations(firsts, 2):
         if a.origin != b.origin and (conflict := next(_conflicts(a, b), None)):
             raise InputError(f"{a.origin} and {b.origin} describe different machines: {conflict}")
+
+
+def between_repeats(a: Claims, b: Claims) -> str | None:
+    """What shows two outputs of one command to be of two machines, or of one before and after a change."""
+    return next(chain(_conflicts(a, b), _conflicts(b, a), _differences(a, b)), None)
+
+
+def _differences(a: Claims, b: Claims) -> Iterator[str]:
+    def differing(what: str, ours: Fact[object], theirs: Fact[object]) -> Iterator[str]:
+        if ours.known and theirs.known and ours.value != theirs.value:
+            yield f"{what} is {ours.value} in one and {theirs.value} in the other"
+
+    for key in sorted(a.cards.keys() & b.cards.keys()):
+        yield from differing(f"the model of {key}", a.cards[key].name, b.cards[key].name)
+        yield from differing(f"the serial number of {key}", a.cards[key].serial, b.cards[key].serial)
+    if a.driver and b.driver:
+        yield from differing("the driver", a.driver.version, b.driver.version)
+        yield from differing("the number of GPUs", a.driver.attached, b.driver.attached)
+    if a.host and b.host:
+        yield from differing("the serial number", a.host.serial, b.host.serial)
+    if a.complete and b.complete and (odd := _gpus(a) ^ _gpus(b)):
+        yield f"only one has a GPU at {min(odd)}"
+    # Not their speeds, which an idle GPU lowers.
+    ours, theirs = (each.samples[0].links if each.samples else {} for each in (a, b))
+    for address in sorted(ours.keys() & theirs.keys()):
+        yield from differing(f"the link width of {address}", ours[address].width, theirs[address].width)
+    for name in sorted(a.adapters.keys() & b.adapters.keys()):
+        if a.adapters[name][0].ports.maybe != b.adapters[name][0].ports.maybe:
+            yield f"the ports of {name} differ"
 
 
 def _conflicts(a: Claims, b: Claims) -> Iterator[str]:
@@ -24,6 +56,8 @@ def _conflicts(a: Claims, b: Claims) -> Iterator[str]:
                 if None not in ids and ids[0] != ids[1]:
                     yield f"{address} has the {field} id {ids[0]:04x} in one and {ids[1]:04x} in the other"
     for address, card in a.cards.items():
+        if not pci.parse_address(address) and a.format != b.format:
+            continue  # Two tools may number different GPUs alike.
         uuids = card.uuid.maybe, (b.cards[address].uuid.maybe if address in b.cards else None)
         if None not in uuids and uuids[0] != uuids[1]:
             yield f"{address} is {uuids[0]} in one and {uuids[1]} in the other"

@@ -10,8 +10,10 @@ from auditor.facts import Fact, not_recorded
 SMI = "nvidia-smi -q"
 NO_READINGS = not_recorded("the GPU driver's readings", SMI)
 _NO_NVLINK = not_recorded("the NVLinks", "nvidia-smi nvlink --status")
+_NO_XGMI = not_recorded("the xGMI links", "sudo dl-audit now")
 
 BUSY_PERCENT = 50
+THROTTLED_SHARE = 0.05
 
 
 def is_under_load(utilisation: int | None, watts: float | None, limit_watts: float | None) -> bool:
@@ -81,12 +83,20 @@ class Fault(Enum):
     UNPOWERED = "short of power"
 
 
+class Complaint(Enum):
+    """What a vendor's tool says of a GPU that still answers."""
+
+    INFOROM = "has a corrupted infoROM"
+    FAILED_READINGS = "gives errors for its readings"
+
+
 class Driver(Struct):
     fault: Fact[Fault] = not_recorded("whether the driver answers", SMI)
     detail: Fact[str] = NO_READINGS
     version: Fact[str] = NO_READINGS
     module_version: Fact[str] = NO_READINGS
     attached: Fact[int] = NO_READINGS
+    lost_its_devices: Fact[bool] = NO_READINGS  # Whether the error is the one that a container then gets.
     # GPUs that failed before they gave an address, by index.
     unidentified: Fact[dict[int, Fault]] = NO_READINGS
     queried: Fact[bool] = NO_READINGS  # Whether we asked it ourselves, as against reading a dump.
@@ -118,7 +128,23 @@ class Card(Struct):
     partitioned: Fact[bool] = NO_READINGS
     vendor: Fact[int] = NO_READINGS  # For a GPU that no source shows on the bus.
     queried: Fact[bool] = NO_READINGS  # Whether the survey asked the driver about it.
+    complaint: Fact[Complaint] = NO_READINGS
     fault: Fact[Fault] = NO_READINGS
+
+
+class Residency(Struct, frozen=True):
+    """Running counts of a GPU's ticks: all of them, and those that it spent throttled."""
+
+    ticks: int
+    throttled: tuple[tuple[Throttle, int], ...]
+
+    def reasons_since(self, before: "Residency") -> frozenset[Throttle] | None:
+        if (ticks := self.ticks - before.ticks) <= 0:
+            return None  # The counts have wrapped or been reset, or the driver gave its last table again.
+        pairs = zip(self.throttled, before.throttled, strict=True)
+        return frozenset(
+            reason for (reason, now), (_, then) in pairs if now - then >= THROTTLED_SHARE * ticks
+        )
 
 
 class GpuState(Struct):
@@ -129,6 +155,7 @@ class GpuState(Struct):
     hotspot_celsius: Fact[int] = NO_READINGS
     margin: Fact[int] = NO_READINGS  # Headroom to the nearest limit: lower is hotter.
     reasons: Fact[frozenset[Throttle]] = NO_READINGS
+    residency: Fact[Residency] = NO_READINGS  # Where the reasons show only between two samples.
     performance_state: Fact[int] = NO_READINGS
     utilisation: Fact[int] = NO_READINGS
     megahertz: Fact[int] = NO_READINGS
@@ -183,6 +210,9 @@ class GpuHealth(Struct):
     nvlinks: Fact[dict[int, bool]] = _NO_NVLINK  # Whether each link is active.
     nvlink_errors: Fact[int] = _NO_NVLINK
     nvlink_recoveries: Fact[int] = _NO_NVLINK
+    xgmi_links: Fact[int] = _NO_XGMI  # Those that are active.
+    xgmi_corrected_errors: Fact[int] = _NO_XGMI
+    xgmi_uncorrected_errors: Fact[int] = _NO_XGMI
     fabric_state: Fact[FabricState] = NO_READINGS
     fabric_error: Fact[str] = NO_READINGS  # Empty on success.
     fabric_health: Fact[FabricHealth] = NO_READINGS

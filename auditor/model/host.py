@@ -4,7 +4,11 @@ from msgspec import Struct
 
 from auditor.facts import Fact, first, not_recorded
 
-MAX_CPUS = 65536
+MAX_CPUS, MAX_SOCKETS = 65536, 32
+_PLACEHOLDERS = (
+    "", "system serial number", "to be filled by o.e.m.", "default string", "not specified", "0123456789",
+    "1234567890",
+)  # fmt: skip
 HWLOC = "lstopo --of xml"
 _NO_CPUS = not_recorded("the CPUs and sockets", HWLOC)
 _NO_DMI = not_recorded("the DIMMs and power supplies", "sudo dmidecode")
@@ -94,6 +98,17 @@ class Host(Struct):
             "Compute Engine",
         )
         return any(mark in f"{vendor} {product}" for mark in marks)
+
+
+def given(text: str) -> str | None:
+    """A DMI string, unless the board's maker left the template's words in it."""
+    return None if text.lower() in _PLACEHOLDERS else text
+
+
+def numbered(sockets: dict[int, frozenset[int]]) -> dict[int, frozenset[int]]:
+    """Arm's firmware gives a socket its offset in a table, such as 3612, for an id."""
+    ids = sorted(sockets)
+    return {position if ids[-1] >= MAX_SOCKETS else each: sockets[each] for position, each in enumerate(ids)}
 
 
 def parse_ranges(text: str) -> frozenset[int]:

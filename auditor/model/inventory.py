@@ -1,5 +1,6 @@
 """Picks the GPUs, data NICs and drives out of the PCI functions."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -13,6 +14,7 @@ from auditor.model.quirks import Trait, has
 from auditor.model.vendor import UNKNOWN_VENDOR, Vendor
 
 DATA_GIGABITS = 25
+_RAW_ID = re.compile(r"\d{6,}")  # Hyper-V numbers its slots by hash.
 
 
 def is_virtual_function(function: Function) -> bool:
@@ -65,10 +67,14 @@ def _gpu(tree: PciTree, subject: str, card: Card, vendors: Mapping[int, Vendor])
     )
 
 
-def find_nics(tree: PciTree) -> list[Part]:
+def find_nics(tree: PciTree, in_guest: bool) -> list[Part]:
     cards: dict[str, list[Function]] = defaultdict(list)
     for function in tree.functions.values():
-        if function.class_code.maybe in pci.NETWORK_CLASSES and not is_virtual_function(function):
+        # A guest's share of the fabric is all the NIC that it has.
+        is_share = in_guest and function.class_code.maybe in pci.FABRIC_CLASSES
+        if function.class_code.maybe in pci.NETWORK_CLASSES and (
+            is_share or not is_virtual_function(function)
+        ):
             cards[function.device_address].append(function)
     # A data NIC that has fallen back to 10 Gb/s is still one while others of its model run fast.
     fast_ids = {_id(f) for functions in cards.values() for f in functions if _top_rate(f) >= DATA_GIGABITS}
@@ -79,6 +85,19 @@ def find_nics(tree: PciTree) -> list[Part]:
             name = next((port.name for port in head.ports.maybe or ()), None)
             nics.append(Part(Kind.NIC, head.address, head, Card(), name=name, functions=tuple(functions)))
     return nics
+
+
+def adapters_off_the_bus(adapters: Mapping[str, tuple[Function, ...]], nics: list[Part]) -> list[Part]:
+    """The NICs that only a list of ports shows, by name."""
+    functions = (function for nic in nics for function in nic.functions)
+    on_bus = {
+        port.name for function in functions for port in function.ports.maybe or () if port.up is not None
+    }
+    return [
+        Part(Kind.NIC, name, card[0], Card(), name=name, on_bus=False, functions=card)
+        for name, card in adapters.items()
+        if name not in on_bus
+    ]
 
 
 def _id(function: Function) -> tuple[int | None, int | None]:
@@ -118,7 +137,7 @@ def connect(tree: PciTree, parts: list[Part], slots: dict[str, str], in_guest: b
         hops = tree.hops(part.function) if part.address else []
         ends = [part.function, *(end for end in reversed(hops[0]) if end)] if hops else []
         names = [slots.get(end.address) for end in ends] + [end.slot.maybe for end in ends]
-        part.slot = next(filter(None, names), None)
+        part.slot = next((name for name in names if name and not _RAW_ID.fullmatch(name)), None)
         if part.coherent:
             continue
         for port, device in hops:

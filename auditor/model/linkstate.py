@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from auditor.facts import Fact, Gap, first, reaches, unknown
 from auditor.model import pci
+from auditor.model.gathering import UNDER_LOAD
 from auditor.model.parts import INVENTED, Link, Part
 from auditor.model.window import SETTLING_SAMPLES, LoadedLink, Running, Sample, Window
 
@@ -11,6 +12,7 @@ IDLE = unknown(
     Gap.UNSUPPORTED,
     "An idle GPU slows its link to save power, and this one was not seen awake.",
     "Run `dl-audit now --load 30`, or audit during a job.",
+    UNDER_LOAD,
 )
 
 

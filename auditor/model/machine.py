@@ -89,7 +89,8 @@ class Machine:
             inventory.is_nvswitch(f) or f.manages_nvswitch.maybe for f in functions
         )
         self.gpus: Final = inventory.find_gpus(self.tree, claims.cards, vendors)
-        self.nics: Final = inventory.find_nics(self.tree)
+        self.nics: Final = inventory.find_nics(self.tree, self.is_guest)
+        self.adapters: Final = inventory.adapters_off_the_bus(claims.adapters, self.nics)
         self.drives: Final = inventory.find_drives(self.tree)
         self.matrix_nics: Final[list[Part]] = []
         if table := self.matrix.maybe:
@@ -98,7 +99,10 @@ class Machine:
             matrix.name_nics(table, self.nics)
             if matrix.name_gpus(table, self.gpus):
                 self.matrix_nics.extend(matrix.nics_off_the_bus(table, self.tree))
-        if len(self.gpus) > MAX_GPUS or len(self.nics + self.matrix_nics + self.drives) > MAX_OTHER_PARTS:
+        if (
+            len(self.gpus) > MAX_GPUS
+            or len(self.nics + self.matrix_nics + self.adapters + self.drives) > MAX_OTHER_PARTS
+        ):
             raise InputError(
                 f"the input is over the limit of {MAX_GPUS} GPUs, or {MAX_OTHER_PARTS} NICs and drives"
             )
@@ -136,7 +140,7 @@ class Machine:
     @cached_property
     def _by_model(self) -> dict[str | None, list[Part]]:
         groups: dict[str | None, list[Part]] = {}
-        for part in self.parts:
+        for part in (*self.parts, *self.adapters):
             if part.model_key and not part.passed_through:
                 groups.setdefault(part.model_key, []).append(part)
         return groups
@@ -256,8 +260,15 @@ class Machine:
             return Near(part, path, sockets[0] == sockets[1])
         if path != "SYS":
             return Near(part, path, True)
+        if self._shares_a_node_in_matrix(gpu, part):
+            return Near(part, path, True)
         # SYS only says "another NUMA node", which NPS4 and SNC put on the same socket. SOC names a socket.
         return Near(part, path, False if self.matrix_cell(gpu, part) == "SOC" else None)
+
+    def _shares_a_node_in_matrix(self, gpu: Part, nic: Part) -> bool:
+        """Some boards read SYS within one node. The matrix gives a NIC's node only by the GPUs near it."""
+        near = [other for other in self.gpus if self.matrix_cell(other, nic) in PATH_CLASSES[:-1]]
+        return self.known_node(gpu) in {self.known_node(other) for other in near} - {None}
 
     @cached_property
     def _matrix_shows_switches(self) -> bool:

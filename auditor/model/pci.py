@@ -67,6 +67,7 @@ class Function(Struct):
     driver: Fact[str] = not_recorded("which driver is bound", LSPCI)  # Empty where none is.
     slot: Fact[str] = _NO_DETAIL
     role: Fact[Role] = _NO_DETAIL
+    hides_its_ports: Fact[bool] = _NO_DETAIL  # NCCL draws a whole switch as its upstream port.
     numa_node: Fact[int] = _NO_NUMA  # -1 where the firmware names none.
     local_cpus: Fact[frozenset[int]] = _NO_NUMA
     max_width: Fact[int] = NO_LINK

@@ -91,12 +91,23 @@ class PciTree:
             if self.role(device) is Role.ROOT:
                 break
             port = self.parent(device)
+            if port and port.hides_its_ports.maybe and self.role(device) is not Role.DOWNSTREAM:
+                port = None
             within_switch = self.role(device) is Role.DOWNSTREAM or (
                 port and self.role(port) is Role.UPSTREAM
             )
-            if not within_switch and not (port and _within_card(port, device)):
+            if not within_switch and not (
+                port and (_within_card(port, device) or self._is_tunnel(port, device))
+            ):
                 hops.append((port, device))
         return hops
+
+    def _is_tunnel(self, port: Function, device: Function) -> bool:
+        """Over a Thunderbolt or USB4 cable, the ends' link figures are placeholders."""
+        return has(port, Trait.TUNNEL) and (has(device, Trait.TUNNEL) or self.role(port) is Role.ROOT)
+
+    def is_tunnelled(self, function: Function) -> bool:
+        return any(has(port, Trait.TUNNEL) for port in self.above(function))
 
     def shared_switches(self, a: Function, b: Function) -> list[Function]:
         """The switches that traffic between two functions crosses; none if it has to reach the CPU."""

@@ -27,13 +27,14 @@ class Trait(Enum):
     VIRTUAL_FUNCTION = auto()
     EMULATED = auto()
     WSL = auto()
+    TUNNEL = auto()
     MAY_MANAGE_NVSWITCH = auto()
 
 
 class Quirk(NamedTuple):
     trait: Trait
     vendor: int
-    devices: str  # Hexadecimal ids, or "*" for all of the vendor's.
+    devices: str  # Hexadecimal ids and ranges of them, or "*" for all of the vendor's.
     listed_as: str  # How pci.ids names them. Used only for lspci output that has no ids.
     reason: str
 
@@ -45,7 +46,7 @@ QUIRKS = (
     Quirk(Trait.INSIDE_GPU, AMD, "1470 1471 1500", "Vega 10 PCIe Bridge", "Vega 10 and Instinct"),
     Quirk(Trait.INSIDE_GPU, INTEL, "4fa0 4fa1 4fa2 4fa3 4fa4 4910 490f e2ff e2f0 e2f1", "",
           "Arc, whose inner links read Gen1 x1"),
-    Quirk(Trait.INSIDE_NIC, MELLANOX, "1974 1975 1976 1977 1978 1979 197a 197b 197c 197d 197e", "PCIe Bridge",
+    Quirk(Trait.INSIDE_NIC, MELLANOX, "1974 1975 1976 1977 1978 1979 197a 197b 197c 197d 197e 197f", "PCIe Bridge",
           "ConnectX and BlueField"),
     Quirk(Trait.CHIPSET, AMD, "43b0 43b1 43b2 43b4 43c6 43c7 43e9 43ea 43f4 43f5 57ad 57a3 57a4",
           "Chipset|Matisse Switch|Matisse PCIe GPP", "the uplink advertises more lanes than are wired"),
@@ -57,10 +58,10 @@ QUIRKS = (
           "Raphael|Granite "
           "Ridge|Cezanne|Renoir|Lucienne|Barcelo|Rembrandt|Phoenix|Picasso|Raven|Strix|Mendocino",
           "graphics inside a Ryzen"),
-    Quirk(Trait.ACCELERATOR, 0x1D0F, "7064 7164 7264 7364", "Neuron", "AWS Neuron has a generic class"),
+    Quirk(Trait.ACCELERATOR, 0x1D0F, "7064 7164 7264 7364 7564 7565", "Neuron", "AWS Neuron has a generic class"),
     Quirk(Trait.ACCELERATOR, 0x1BCF, "001c 0039", "Vector Engine", "NEC's has the co-processor class"),
     Quirk(Trait.NVSWITCH, NVIDIA, "1ac2 1af1 22a3", "NVSwitch", "a bridge by class, and no GPU"),
-    Quirk(Trait.COHERENT, NVIDIA, "2342 2348 2941 31c2 2e12", r"GH200|GB200|GB300|GB10\]",
+    Quirk(Trait.COHERENT, NVIDIA, "2340-237f 2940-297f 31a1 31c0-31ff 2e12", r"GH200|GB200|GB300|GB10\]",
           "reaches its Grace CPU over C2C; the PCIe figures are placeholders"),
     Quirk(Trait.POWER_ROOT, 0x1014, "03dc 04c1", "POWER[89]",
           "an SXM2 GPU below it reaches the CPU over NVLink"),
@@ -69,11 +70,13 @@ QUIRKS = (
     Quirk(Trait.FAST_NIC, MELLANOX, "*", "", "25 Gb/s and up"),
     Quirk(Trait.FAST_NIC, 0x14E4, "1614 16d7 1750 1751 1752 1760", "BCM57(414|454|50[248]|608)",
           "25 Gb/s and up"),
-    Quirk(Trait.FAST_NIC, INTEL, "1583 1584 158a 158b 1591 1592 1593 1599 159a 159b 12d1 12d2 12d3",
+    Quirk(Trait.FAST_NIC, INTEL, "1583 1584 158a 158b 1591 1592 1593 1599 159a 159b 12d1 12d2 12d3 "
+          "12d4 12d5 12d8 12da 12dc-12de",
           "XXV710|XL710 for 40|E810|E830", "25 Gb/s and up"),
+    Quirk(Trait.FAST_NIC, 0x1924, "0b03 0c03", "SFC9250|X4 Series", "Solarflare X2 and X4, 25 Gb/s and up"),
     Quirk(Trait.FAST_NIC, 0x1077, "1634 1644 1654 1656", "QL45000", "25 Gb/s and up"),
     Quirk(Trait.FAST_NIC, 0x1DD8, "1002", "DSC Ethernet", "Pensando, 25 Gb/s and up"),
-    Quirk(Trait.FAST_NIC, 0x1D0F, "efa0 efa1 efa2 efa3", "Elastic Fabric", "EFA"),
+    Quirk(Trait.FAST_NIC, 0x1D0F, "efa0 efa1 efa2 efa3 efa4", "Elastic Fabric", "EFA"),
     Quirk(Trait.FAST_NIC, 0x17DB, "0501", "Cassini", "Slingshot"),
     Quirk(Trait.FAST_NIC, 0x1590, "0371", "Cassini", "Slingshot"),
     Quirk(Trait.VIRTUAL_FUNCTION, MELLANOX, "1004 1012 1014 1016 1018 101a 101c 101e", "Virtual Function",
@@ -88,6 +91,12 @@ QUIRKS = (
     Quirk(Trait.EMULATED, 0x5853, "*", "", "Xen"),
     Quirk(Trait.EMULATED, 0x1414, "5353 008e 008a", "Hyper-V|Basic Render", "Hyper-V and WSL2"),
     Quirk(Trait.WSL, 0x1414, "008e 008a", "Basic Render", "WSL2's stand-in for the Windows host's GPUs"),
+    Quirk(Trait.TUNNEL, INTEL,
+          "0b26 1136 1513 151a 151b 1547-1549 1567 1569 156b 156d 1576 1578 157e 15c0 15d3 15da 15e7 15ea 15ef "
+          "5780 5786 461f 462f 463f 466e 7ec4-7ec7 8a1d 8a1f 8a21 8a23 9a23 9a25 9a27 9a29 9a2b 9a2d 9a2f 9a31 "
+          "a71f a72f a73f a76e a84e a84f a860", "Thunderbolt|USB4", "the bridges at a cable's ends"),
+    Quirk(Trait.TUNNEL, AMD, "14cd 14ef 150a", "Thunderbolt|USB4", "likewise"),
+    Quirk(Trait.TUNNEL, 0x1B21, "2421 2423 2461 2463", "USB4|ASM246", "likewise, from ASMedia"),
     Quirk(Trait.MAY_MANAGE_NVSWITCH, MELLANOX, "1021", "", "ConnectX-7, on boards that hide NVSwitches"),
 )
 
@@ -118,7 +127,7 @@ def _traits(vendor: int | None, device: int | None, name: str | None) -> tuple[T
         if quirk.devices == "*":
             return True
         if device is not None:
-            return f"{device:04x}" in quirk.devices.split()
+            return any(each[:4] <= f"{device:04x}" <= each[-4:] for each in quirk.devices.split())
         return bool(quirk.listed_as and name and re.search(quirk.listed_as, name))
 
     return tuple(quirk.trait for quirk in QUIRKS if quirk.vendor == vendor and matches(quirk))

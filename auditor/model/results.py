@@ -82,6 +82,7 @@ class Result(Struct, frozen=True):
     since: float | None = None
     # Where peers set the standard: the links or Gb/s that it has on a pass, and should have on a failure.
     amount: int | None = None
+    needs: str | None = None  # Of an unknown: the command that would settle it, if one would.
     standing: bool = False  # It was seen earlier, and nothing has shown that it ended.
 
     @property

@@ -13,7 +13,9 @@ class Feature(Enum):
     POWER_LIMIT = auto()
     MEMORY_ERRORS = auto()
     XIDS = auto()
+    LOGGED_FAULTS = auto()
     NVLINK = auto()
+    XGMI = auto()
     TOPOLOGY_MATRIX = auto()
     CUDA = auto()
 
@@ -23,6 +25,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
     module: str = ""  # The kernel module that should hold its GPUs.
     source: str = ""  # Its backend's name among the report's sources.
     features: frozenset[Feature] = frozenset()
+    tool: str = ""  # Its program, as the report's sources name it.
+    readings_command: str = ""  # Prints the dump that has its readings.
     # Commands for the advice, with {address} and {watts} to fill in.
     reset_command: str = ""
     power_limit_command: str = ""

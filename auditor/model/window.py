@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from auditor.facts import Fact, not_recorded
-from auditor.model.driver import GpuHealth, GpuState, LoadResult, Recovery, is_under_load
+from auditor.model.driver import GpuHealth, GpuState, LoadResult, is_under_load
 from auditor.model.host import Sensor
+from auditor.model.log import Boot, KernelLog, Xid
 from auditor.model.pci import NO_LINK, Port
 
 RATE_SECONDS = 60.0
@@ -30,52 +31,6 @@ class ErrorCounts(Struct):
     uncorrectable_below: Fact[int] = NO_COUNTERS
 
 
-class Xid(Struct, frozen=True):
-    address: str
-    code: int
-    line: str
-    from_switch: bool = False
-    fatal: bool | None = None  # Where the line says.
-    recovery: Recovery | None = None  # Likewise.
-    seconds: float | None = None
-    source: str = "kernel-log"
-
-    @property
-    def event(self) -> str:
-        return f"{self.address} Xid {self.code} at {self.seconds}"
-
-
-class LoggedErrors(Struct):
-    correctable: int = 0
-    uncorrectable: int = 0
-    last_minute: int = 0
-
-
-class KernelLog(Struct):
-    """What the kernel logged in its latest boot."""
-
-    xids: list[Xid] = []
-    fallen: dict[str, str] = {}
-    bars_unassigned: dict[str, str] = {}
-    errors: dict[str, LoggedErrors] = {}
-    default_domain: str | None = None
-    iommu_grouped: set[str] = set()
-    has_start: bool = False  # Whether it goes back to the boot, or to the loading of the GPUs' driver.
-
-    def joined(self, other: "KernelLog") -> "KernelLog":
-        """Two views of one boot, such as dmesg and the journal."""
-        lines = {xid.line for xid in self.xids}
-        return KernelLog(
-            self.xids + [xid for xid in other.xids if xid.line not in lines],
-            other.fallen | self.fallen,
-            other.bars_unassigned | self.bars_unassigned,
-            other.errors | self.errors,
-            self.default_domain or other.default_domain,
-            self.iommu_grouped | other.iommu_grouped,
-            self.has_start or other.has_start,
-        )
-
-
 class Checkup(Struct, frozen=True):
     """The slow readings, taken with some samples."""
 
@@ -93,9 +48,14 @@ class Checkup(Struct, frozen=True):
         return self.gpus.get(gpu, _NO_HEALTH)
 
     @property
+    def boot(self) -> Boot:
+        """What the log holds of this boot, which is nothing where there is no log."""
+        return self.log.value.boot if self.log.known else Boot()
+
+    @property
     def xids(self) -> list[Xid]:
         """Those in the log, which says more about them, and then those that only the driver told of."""
-        logged = self.log.value.xids if self.log.known else []
+        logged = self.boot.xids
         known = {(xid.address, xid.code) for xid in logged}
         return logged + [
             Xid(address, code, f"Xid {code}", seconds=seconds, source=health.xid_events.source)

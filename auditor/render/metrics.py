@@ -60,6 +60,7 @@ METRICS = {
         "address kind", "Corrected and uncorrected ECC errors in this boot."
     ),
     "gpu_nvlinks_active": Definition("address", "The number of active NVLinks."),
+    "gpu_xgmi_links_active": Definition("address", "The number of active xGMI links."),
     "pcie_link_width": Definition("address", "The lanes in use on the link above this device."),
     "pcie_link_expected_width": Definition("address", "The lanes that both ends support."),
     "pcie_link_generation": Definition("address", "The link's generation now. An idle GPU lowers it."),
@@ -173,6 +174,7 @@ def _gpu_points(row: GpuRow) -> Iterator[Point]:
     yield "gpu_memory_errors_total", (address, "corrected"), row.corrected_memory_errors
     yield "gpu_memory_errors_total", (address, "uncorrected"), row.uncorrected_memory_errors
     yield "gpu_nvlinks_active", gpu, row.active_nvlinks
+    yield "gpu_xgmi_links_active", gpu, row.active_xgmi_links
 
 
 class _OneFamily:

@@ -102,20 +102,6 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
     ]
 
 
-def gaps(report: Report) -> dict[str, str]:
-    """Each reason for unknown results, with the checks that it holds up."""
-    checks: dict[str, Counter[str]] = {}
-    for result in report.results:
-        if result.verdict == "unknown":
-            checks.setdefault(result.message, Counter())[result.check] += 1
-    if report.disabled:
-        checks["Disabled in the configuration."] = Counter(report.disabled)
-    return {
-        message: ", ".join(check + (f" ({number})" if number > 1 else "") for check, number in counts.items())
-        for message, counts in checks.items()
-    }
-
-
 def heading(report: Report) -> tuple[str, str]:
     """The verdict, and the status whose colour it takes. Green is for a machine seen in every area."""
     if report.status == "unknown" and not report.gpus:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from auditor import wording
 from auditor.audit.report import Report
 from auditor.model.results import Result
-from auditor.render import faults, phrases
+from auditor.render import faults, gaps, phrases
 from auditor.render.faults import Fault
 from auditor.render.terminal import STYLES, Piece, Screen
 
@@ -20,18 +20,14 @@ def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
         screen.paragraph((note, "dim"))
     if report.gpus:
         _gpu_table(screen, report)
-    else:
+    elif report.is_live and not report.findings:
         screen.line()
         screen.paragraph("There is no GPU to audit here. Run `dl-audit demo` to see a report.")
     if report.load:
         _load_table(screen, report)
     for group in faults.similar_faults(report):
         _similar_faults(screen, group, report, verbose)
-    if gaps := phrases.gaps(report):
-        screen.line()
-        screen.line(("Not checked", STYLES["unknown"]))
-        for message, checks in gaps.items():
-            screen.paragraph((f"{checks}: ", "bold"), message, indent=2, hang=2)
+    _not_checked(screen, report, verbose)
     if verbose:
         screen.line()
         screen.line(("Passed", STYLES["ok"]))
@@ -40,6 +36,18 @@ def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
                 screen.paragraph(
                     (result.check, "bold"), f" {result.subject}: {result.message}", indent=2, hang=2
                 )
+
+
+def _not_checked(screen: Screen, report: Report, verbose: bool) -> None:
+    if not (lines := gaps.in_full(report) if verbose else gaps.by_area(report)):
+        return
+    screen.line()
+    screen.line(("Not checked", STYLES["unknown"]), ("" if verbose else "  (--verbose says why)", "dim"))
+    for title, text in lines:
+        screen.paragraph((f"{title}: ", "bold"), text, indent=2, hang=2)
+    if report.gather:
+        screen.paragraph(gaps.what_to_do(report), indent=2)
+        screen.line(f"    {report.gather}")  # On one line, to be copied.
 
 
 def _gpu_table(screen: Screen, report: Report) -> None:

@@ -1,103 +1,132 @@
-"""The backend for AMD's GPUs, from amdgpu's files in sysfs. Other open drivers share its hwmon files."""
+"""The backend for AMD's GPUs, from amdgpu's files in sysfs alone."""
+
+import re
 
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.driver import Card, GpuHealth, GpuState, blank
+from auditor.model.driver import Card, GpuHealth, GpuState, Residency, Throttle, blank
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Function
-from auditor.model.vendor import Vendor
+from auditor.model.vendor import Feature, Vendor
 from auditor.recording import Reader
-from auditor.sources.sysfs import DEVICES
+from auditor.sources import amdgpu_health
+from auditor.sources.amdgpu_files import NOT_GIVEN, GpuFiles
+from auditor.sources.gpu_metrics import Field, Table
 
 VENDOR = Vendor(
     name="AMD",
     module="amdgpu",
+    features=frozenset({Feature.POWER_LIMIT, Feature.MEMORY_ERRORS, Feature.LOGGED_FAULTS, Feature.XGMI}),
+    tool="amd-smi",
+    readings_command="amd-smi static --json; amd-smi metric --json",
+    reset_command="amd-smi reset -g {address} -G",
+    power_limit_command="amd-smi set -g {address} -o {watts}",
     device_variables=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
 )
-NOT_GIVEN = unknown(
-    Gap.UNSUPPORTED, "This GPU's driver does not publish that reading in sysfs.", "Use the vendor's tool."
+# Recent Instinct cards have a junction sensor and no edge one.
+_CORE, _MEMORY, _HOTSPOT = ("edge", "junction", "pkg"), ("mem", "vram"), ("junction",)
+# Of the throttle flags. Limits of power and current are normal under load.
+_POWER_BITS, _SENSOR_BITS, _OTHER_HEAT_BITS, _HOT_SIGNAL_BITS = 0xFF00FF, 0x3F << 32, 0x3F << 38, 0xF << 44
+NEAR_LIMIT_CELSIUS = 10
+_RESIDENCIES = {
+    Field.POWER_TICKS: Throttle.POWER_CAP,
+    Field.SOCKET_TICKS: Throttle.SOFTWARE_THERMAL,
+    Field.REGULATOR_TICKS: Throttle.SOFTWARE_THERMAL,
+    Field.MEMORY_TICKS: Throttle.SOFTWARE_THERMAL,
+    Field.PROCHOT_TICKS: Throttle.HARDWARE_THERMAL,
+}
+_NO_FLAGS = unknown(
+    Gap.UNSUPPORTED,
+    "This amdgpu does not tell when the GPU throttles.",
+    "A newer one does, from Navi and MI100 on.",
+)
+_ONE_SAMPLE = unknown(
+    Gap.UNSUPPORTED, "This GPU's throttling shows only between two samples.", "Run with `--window 1`."
 )
 
 
 def survey(reader: Reader, gpus: list[Function]) -> list[Claims]:
-    cards = reader.guarded(lambda: {gpu.address: _card(reader, gpu) for gpu in gpus})
+    cards = reader.guarded(lambda: {gpu.address: _card(GpuFiles(reader, gpu.address), gpu) for gpu in gpus})
     return [Claims("hwmon", cards=cards, up=False)]
 
 
 def state(reader: Reader, machine: Machine, gpu: Part) -> GpuState:
-    return reader.guarded(lambda: _state(reader, gpu.subject))
+    return reader.guarded(lambda: _state(GpuFiles(reader, gpu.subject), gpu.card))
 
 
 def health(reader: Reader, machine: Machine, gpu: Part) -> GpuHealth:
-    readings = blank(GpuHealth, NOT_GIVEN)
-    readings.manual_fans = reader.guarded(lambda: _fan_is_manual(reader, gpu.subject))
-    return readings
+    return reader.guarded(lambda: amdgpu_health.health(GpuFiles(reader, gpu.subject)))
 
 
-def _folder(reader: Reader, address: str) -> str | None:
-    return (
-        reader.listing(f"{DEVICES}/{address}/hwmon")
-        .map(lambda names: f"{DEVICES}/{address}/hwmon/{names[0]}")
-        .maybe
-    )
-
-
-def _celsius(reader: Reader, path: str) -> Fact[int]:
-    return first(
-        reader.number(path).map(lambda millis: round(millis / 1000) if 0 < millis < 200_000 else None),
-        NOT_GIVEN,
-    )
-
-
-def _sensor_named(reader: Reader, folder: str, *labels: str) -> str:
-    """Recent Instinct cards have a junction sensor and no edge one."""
-    found = {reader.text(f"{folder}/temp{n}_label").maybe: f"{folder}/temp{n}" for n in (1, 2, 3)}
-    return next((found[label] for label in labels if label in found), "")
-
-
-def _core(reader: Reader, folder: str) -> str:
-    return _sensor_named(reader, folder, "edge", "junction", "pkg") or f"{folder}/temp1"
-
-
-def _card(reader: Reader, gpu: Function) -> Card:
-    card, base = blank(Card, NOT_GIVEN), f"{DEVICES}/{gpu.address}"
-    card.memory = first(reader.number(f"{base}/mem_info_vram_total"), NOT_GIVEN)
-    if gpu.asleep.maybe or not (folder := _folder(reader, gpu.address)):
+def _card(files: GpuFiles, gpu: Function) -> Card:
+    card = blank(Card, NOT_GIVEN)
+    card.memory = files.text("mem_info_vram_total", int)
+    if gpu.asleep.maybe:  # A read of most others would wake it.
         return card
-    card.core_limit = _celsius(reader, f"{_core(reader, folder)}_crit")
-    if memory := _sensor_named(reader, folder, "mem", "vram"):
-        card.memory_limit = _celsius(reader, f"{memory}_crit")
-    if hotspot := _sensor_named(reader, folder, "junction"):
-        card.hotspot_limit = _celsius(reader, f"{hotspot}_crit")
-    # Fanless accelerators have a fan sensor too, which reads 0. They have no display output.
-    rpm = reader.number(f"{folder}/fan1_input")
-    has_fan = bool(rpm.maybe) or (rpm.known and gpu.class_code.maybe == pci.VGA)
-    card.fan_count = Fact(int(has_fan), "sysfs", f"{gpu.address} fan1_input")
+    card.uuid = files.text(
+        "unique_id", lambda text: f"GPU-{number:016x}" if (number := int(text, 16)) else None
+    )
+    card.serial = files.text("serial_number", lambda text: text or None)
+    card.vbios = files.text("vbios_version", lambda text: text or None)
+    card.max_megahertz = files.text(
+        "pp_dpm_sclk", lambda text: max(map(int, re.findall(r"(\d+)M[Hh]z", text)))
+    )
+    card.default_watts = files.sensor("power1_cap_default", amdgpu_health.watts)
+    card.core_limit = files.celsius(_CORE, "crit", default=1)
+    card.memory_limit, card.hotspot_limit = files.celsius(_MEMORY, "crit"), files.celsius(_HOTSPOT, "crit")
+    if files.sensor("name", str).known or card.core_limit.known:
+        # Fanless accelerators have a fan sensor too, which reads 0. They have no display output.
+        rpm = files.sensor("fan1_input", int)
+        has_fan = bool(rpm.maybe) or (rpm.known and gpu.class_code.maybe == pci.VGA)
+        card.fan_count = (
+            rpm if rpm.gap is Gap.FAILED else Fact(int(has_fan), "sysfs", f"{gpu.address} fan1_input")
+        )
     return card
 
 
-def _state(reader: Reader, address: str) -> GpuState:
+def _state(files: GpuFiles, card: Card) -> GpuState:
     state = blank(GpuState, NOT_GIVEN)
-    if not (folder := _folder(reader, address)):
-        return state
-    state.celsius = _celsius(reader, f"{_core(reader, folder)}_input")
-    if memory := _sensor_named(reader, folder, "mem", "vram"):
-        state.memory_celsius = _celsius(reader, f"{memory}_input")
-    if hotspot := _sensor_named(reader, folder, "junction"):
-        state.hotspot_celsius = _celsius(reader, f"{hotspot}_input")
-    state.utilisation = first(reader.number(f"{DEVICES}/{address}/gpu_busy_percent"), NOT_GIVEN)
-    state.megahertz = reader.number(f"{folder}/freq1_input").map(lambda hertz: hertz // 10**6)
-    microwatts = first(reader.number(f"{folder}/power1_average"), reader.number(f"{folder}/power1_input"))
-    state.watts = microwatts.map(lambda value: value / 1e6)
-    state.measured_rpm = reader.number(f"{folder}/fan1_input")
-    state.fan_percents = first(
-        reader.number(f"{folder}/pwm1").map(lambda duty: (round(duty / 2.55),)), NOT_GIVEN
+    state.celsius = files.celsius(_CORE, "input", default=1)
+    state.memory_celsius, state.hotspot_celsius = (
+        files.celsius(_MEMORY, "input"),
+        files.celsius(_HOTSPOT, "input"),
     )
+    state.utilisation = files.text("gpu_busy_percent", int)
+    state.megahertz = files.sensor("freq1_input", lambda hertz: int(hertz) // 10**6)
+    power = (files.sensor(name, lambda text: int(text) / 1e6) for name in ("power1_average", "power1_input"))
+    state.watts = first(*power)
+    state.measured_rpm = files.sensor("fan1_input", int)
+    state.fan_percents = files.sensor("pwm1", lambda duty: (round(int(duty) / 2.55),))
+    metrics = files.metrics()
+    state.residency = metrics.map(_residency)
+    flags = metrics.map(lambda table: _reasons(table[Field.THROTTLE_FLAGS][0], state, card))
+    if flags.gap is Gap.UNSUPPORTED:
+        flags = _ONE_SAMPLE if state.residency.known else _NO_FLAGS
+    state.reasons = flags
     return state
 
 
-def _fan_is_manual(reader: Reader, address: str) -> Fact[bool]:
-    folder = _folder(reader, address)
-    return reader.number(f"{folder}/pwm1_enable").map(lambda mode: mode == 1) if folder else NOT_GIVEN
+def _residency(table: Table) -> Residency:
+    return Residency(table[Field.TICKS][0], tuple((r, table[field][0]) for field, r in _RESIDENCIES.items()))
+
+
+def _reasons(flags: int, state: GpuState, card: Card) -> frozenset[Throttle]:
+    """Cool, idle cards set the hot spot's flag, so a flag for heat counts only where heat is plausible."""
+    is_near_a_limit = any(
+        heat.known and limit.known and heat.value >= limit.value - NEAR_LIMIT_CELSIUS
+        for heat, limit in (
+            (state.celsius, card.core_limit),
+            (state.memory_celsius, card.memory_limit),
+            (state.hotspot_celsius, card.hotspot_limit),
+        )
+    )
+    is_strained = is_near_a_limit or state.is_busy
+    active = {
+        Throttle.POWER_CAP: flags & _POWER_BITS,
+        Throttle.SOFTWARE_THERMAL: (flags & _SENSOR_BITS and is_near_a_limit)
+        or (flags & _OTHER_HEAT_BITS and is_strained),
+        Throttle.HARDWARE_THERMAL: flags & _HOT_SIGNAL_BITS and is_strained,
+    }
+    return frozenset(reason for reason, is_active in active.items() if is_active)

@@ -6,12 +6,13 @@ from functools import reduce
 from auditor import wording
 from auditor.facts import Fact, first
 from auditor.model import conflicts, inventory, pci
-from auditor.model.claims import Claims, Kind, merge, merge_keyed
+from auditor.model.claims import Claims, merge, merge_keyed
 from auditor.model.driver import Card
 from auditor.model.machine import Identity, Machine
+from auditor.model.pci import Function
 from auditor.model.window import Window
 from auditor.recording import Frame, Reader, Recording
-from auditor.sources import dmi, lspci, nvidia, readings, sysfs, system
+from auditor.sources import dmi, dumped_gpus, lspci, nvidia, readings, sysfs, system
 from auditor.sources.backends import BACKENDS, VENDORS, backend_of
 
 LSPCI, LSPCI_IN_FULL, DMIDECODE = "lspci -Dnn", "lspci -Dnnvvv", "dmidecode"
@@ -19,36 +20,57 @@ DEVICE_LISTINGS = (LSPCI, LSPCI_IN_FULL, nvidia.TOPO)  # Their output stands unt
 
 
 def replay(recording: Recording) -> tuple[Machine, Window]:
-    dumps = _read_dumps(recording.survey)
-    header = recording.header
-    machine = survey(Reader(recording.survey), dumps, notes=header.notes, is_live=header.origin != "imported")
+    header, reader = recording.header, Reader(recording.survey)
+    is_live = header.origin != "imported"
+    claims, dumps = _read_machine(reader, is_live), _read_dumps(recording.survey)
+    conflicts.refuse_other_machines([_join(claims), *dumps] if claims[0].up else dumps)
+    if dumps:
+        dumps = _with_gpus_placed(claims, dumps)
+    machine = _machine(reader, claims, dumps, notes=header.notes, is_live=is_live)
     return machine, readings.window(recording, machine, dumps)
 
 
-def survey(
+def survey(reader: Reader, *, seen_before: Sequence[Identity] = ()) -> Machine:
+    """What the live machine is."""
+    return _machine(reader, _read_machine(reader, is_live=True), (), seen_before=seen_before, is_live=True)
+
+
+def _read_machine(reader: Reader, is_live: bool) -> list[Claims]:
+    bus = reader.guarded(lambda: sysfs.survey(reader))
+    if not is_live and not any(function.driver.maybe for function in bus.functions.values()):
+        for function in bus.functions.values():  # The copy was made without its links.
+            function.driver = Function("").driver
+    return [bus, *_beyond_the_bus(reader, bus)]
+
+
+def _with_gpus_placed(claims: list[Claims], dumps: list[Claims]) -> list[Claims]:
+    known = _join([*claims, *(dump for dump in dumps if not dumped_gpus.is_numbered(dump))])
+    in_log = dumped_gpus.logged(dumps, known)
+    dumps = [dumped_gpus.placed(d, known, in_log) if dumped_gpus.is_numbered(d) else d for d in dumps]
+    if any(map(dumped_gpus.is_numbered, dumps)):  # Each GPU that the log names would be counted twice.
+        in_log = dumped_gpus.logged(dumps, _join([known, *dumps]))
+    return [*dumps, in_log]
+
+
+def _machine(
     reader: Reader,
-    dumps: Sequence[Claims] = (),
+    claims: Sequence[Claims],
+    dumps: Sequence[Claims],
     *,
     notes: Sequence[str] = (),
     seen_before: Sequence[Identity] = (),
-    is_live: bool = True,
+    is_live: bool,
 ) -> Machine:
-    """What the machine is."""
-    bus = reader.guarded(lambda: sysfs.survey(reader))
-    claims = [bus, *_beyond_the_bus(reader, bus)]
-    conflicts.refuse_other_machines([_join(claims), *dumps] if bus.up else dumps)
     joined = _join([*claims, *dumps])
-    _place_numbered_gpus(joined)
-    _add_logged_gpus(joined, dumps)
     _add_remembered_identities(joined, seen_before)
     # Of a live machine, the bus and the GPUs' driver are worth a mention even when they gave nothing.
-    expected = [] if dumps else [bus.source, nvidia.VENDOR.source]
+    expected = [] if dumps else [claims[0].source, nvidia.VENDOR.source]
     cut_short = [wording.cut_short(dump.origin) for dump in dumps if dump.cut_short]
     return Machine(
         joined,
         VENDORS,
         sources=dict.fromkeys(expected, False) | {each.source: True for each in (*claims, *dumps) if each.up},
-        notes=list(dict.fromkeys([*notes, *cut_short])),
+        notes=list(dict.fromkeys([*notes, *cut_short, *(note for dump in dumps for note in dump.notes)])),
         surveyed=reader.frame.t,
         seen_before=seen_before,
         is_live=is_live,
@@ -72,14 +94,18 @@ def _read_dumps(frame: Frame) -> list[Claims]:
     entries = [entry for entry in frame.of("dump") if entry.value]
     if not entries:
         return []
-    from auditor.sources.formats import FORMATS  # A live audit need not load the parsers of dumps.
+    from auditor.sources.formats import (  # A live audit need not load the parsers of dumps.
+        FORMATS,
+        KERNEL_LOG,
+    )
 
     dumps = []
     for name, dump_format in FORMATS.items():
-        for entry in entries:
-            if entry.key.partition(" ")[0] == name:
-                dumps.append(claims := dump_format.parse(entry.value))
-                claims.origin = entry.detail or entry.key
+        own = [entry for entry in entries if entry.key.partition(" ")[0] == name]
+        # Only all the logs together show which boot is the latest.
+        for group in [own] if own and name == KERNEL_LOG else [[entry] for entry in own]:
+            dumps.append(claims := dump_format.parse(*(entry.value for entry in group)))
+            claims.origin, claims.format = group[0].detail or group[0].key, name
     return dumps
 
 
@@ -90,6 +116,7 @@ def _join(claims: Sequence[Claims]) -> Claims:
         origin="the recorded machine",
         functions=merge_keyed(c.functions for c in claims),
         cards=merge_keyed(c.cards for c in claims),
+        adapters={name: card for c in reversed(claims) for name, card in c.adapters.items()},
         host=reduce(merge, hosts) if hosts else None,
         driver=reduce(merge, drivers) if drivers else None,
         matrix=first(*(c.matrix for c in claims)),
@@ -99,26 +126,6 @@ def _join(claims: Sequence[Claims]) -> Claims:
 
 def _nvidia_on_bus(joined: Claims) -> set[str]:
     return {a for a, f in joined.functions.items() if f.vendor.maybe == pci.NVIDIA and inventory.is_gpu(f)}
-
-
-def _place_numbered_gpus(joined: Claims) -> None:
-    """`nvidia-smi nvlink` knows GPUs by index alone, which follows the order of the bus."""
-    numbered = {key: joined.cards.pop(key) for key in list(joined.cards) if key.startswith("GPU")}
-    addresses = sorted(_nvidia_on_bus(joined) | joined.cards.keys(), key=pci.address_order)
-    if not addresses:
-        joined.cards |= numbered
-    elif len(addresses) == len(numbered):
-        joined.cards = merge_keyed([joined.cards, dict(zip(addresses, numbered.values(), strict=True))])
-
-
-def _add_logged_gpus(joined: Claims, dumps: Sequence[Claims]) -> None:
-    """A line in which NVIDIA's driver names a GPU shows that it exists, or did."""
-    for log in filter(None, (dump.checkup.log.maybe for dump in dumps if dump.checkup)):
-        logged = set(log.fallen)
-        if Kind.GPU not in joined.complete:
-            logged |= {xid.address for xid in log.xids if not xid.from_switch}
-        for address in logged - joined.functions.keys():
-            joined.cards.setdefault(address, Card(vendor=Fact(pci.NVIDIA, "kernel-log", f"{address} vendor")))
 
 
 def _add_remembered_identities(joined: Claims, seen_before: Sequence[Identity]) -> None:

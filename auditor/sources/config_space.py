@@ -13,7 +13,7 @@ T = TypeVar("T")
 HEADER_BYTES, EXTENDED_START = 64, 0x100
 EXPRESS, BRIDGE_SUBSYSTEM = 0x10, 0x0D
 ACS, DEVICE_SERIAL = 0x000D, 0x0003
-NEEDS_ROOT = unknown(Gap.DENIED, "Only root can read the devices' PCIe capabilities.", AS_ROOT)
+NEEDS_ROOT = unknown(Gap.DENIED, "Only root can read the devices' PCIe capabilities.", AS_ROOT, pci.LSPCI)
 _ROLES = {
     0: Role.ENDPOINT,
     1: Role.ENDPOINT,

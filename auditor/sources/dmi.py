@@ -6,10 +6,12 @@ from typing import Any
 from auditor.facts import Fact, Gap
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.host import Dimm, Host, Supply
+from auditor.model.host import Dimm, Host, Supply, given
 
 Record = dict[str, str]
-START = re.compile(r"^[ \t]*Handle 0x[0-9A-Fa-f]{4}, DMI type \d+", re.M)
+START = re.compile(
+    r"^[ \t]*(# dmidecode(?=.*(?:\n.*){1,9}DMI type)|Handle 0x[0-9A-Fa-f]{4}, DMI type \d+)", re.M
+)
 _FIELD = re.compile(r"^[ \t]*([A-Z][\w ]{1,40}): (.*)", re.M)
 _UNITS = {"k": 10, "M": 20, "G": 30, "T": 40}
 _SOCKET = re.compile(r"(?:CPU|PROC|Socket)[ _]?(\d)|(?<![A-Z])P(\d)(?!\d)|^([A-D])\d{1,2}\b", re.I)
@@ -33,7 +35,7 @@ def parse(text: str) -> Claims:
 
     system, bios = records.get(1, [{}])[0], records.get(0, [{}])[0]
     for field, name in (("vendor", "Manufacturer"), ("product", "Product Name"), ("serial", "Serial Number")):
-        claim(field, system.get(name), name)
+        claim(field, given(system.get(name, "")) if field == "serial" else system.get(name), name)
     claim("bios", bios.get("Version"), "BIOS version")
     promised = re.search(r"([0-9]{1,5}) structures occupying", text)
     cut_short = promised is not None and len(pieces) // 2 < int(promised[1]) and "End Of Table" not in text

@@ -4,26 +4,81 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.sources import dmi, hwloc, ipmi, kernel_log, lspci, lspci_tree, matrix, smi, smi_nvlink
+from auditor.sources import (
+    amd_smi,
+    dmi,
+    hwloc,
+    ibstat,
+    ipmi,
+    kernel_log,
+    log_lines,
+    lspci,
+    lspci_tree,
+    matrix,
+    nccl,
+    rocm_smi,
+    smi,
+    smi_errors,
+    smi_nvlink,
+    smi_p2p,
+    smi_series,
+    smi_table,
+)
 
 
 class Format(NamedTuple):
+    parse: Callable[..., Claims]
+    clue: str  # Found in all its dumps, and much quicker to look for than the sign.
+    # Opens the dump, or each of its records. Where its first group recurs, the command was run again.
     sign: re.Pattern[str]
-    parse: Callable[[str], Claims]
+    own_line: str = ""  # What follows the last such line is no part of it.
+    # For a format whose lines can be anywhere: gives them.
+    gather: Callable[[str], str] | None = None
 
+
+KERNEL_LOG, LSPCI = "kernel-log", "lspci"
+_XML, _JSON, _INDENTED = r"[ \t]*<", r'[ \t]*[][{}"]|.*[]}"],?$', r"[ \t]+\S"
+_LSPCI_LINE = (
+    rf"{_INDENTED}|{pci.ADDRESS}|[0-9a-fA-F]{{1,4}}(?::|$)|Kernel |Capabilities|Subsystem|Flags:|Region |Memory at"
+    r"|Lnk|NUMA node|IOMMU group|Bus:|\w+: .*\w[+-](?: |$)"
+)
+_MATRIX_LINE = r"[ \t]*(?:GPU\d|NIC\d|mlx|\S+ += )|.*\b(?:X|PIX|PXB|PHB|NODE|SYS)\s"
+_QUERY_LINE = rf"{_INDENTED}|.*\S +:(?: |$)|GPU \d|=+NVSMI|Unable to determine|No devices were"
 
 # In order of precedence, where two dumps speak of the same thing.
 FORMATS = {
-    "nvidia-smi-xml": Format(smi.XML_START, smi.parse_xml),
-    "nvidia-smi-query": Format(smi.TEXT_START, smi.parse_text),
-    "nvidia-smi-error": Format(smi.ERROR, smi.parse_errors),
-    "nvidia-smi-nvlink": Format(smi_nvlink.START, smi_nvlink.parse),
-    "nvidia-smi-topo": Format(matrix.HEADER, matrix.parse),
-    "lspci": Format(lspci.HEADER, lspci.parse),
-    "hwloc": Format(hwloc.START, hwloc.parse),
-    "lspci-tree": Format(lspci_tree.START, lspci_tree.parse),
-    "dmidecode": Format(dmi.START, dmi.parse),
-    "ipmitool": Format(ipmi.LINE, ipmi.parse),
-    "kernel-log": Format(kernel_log.LINE, kernel_log.parse),
+    "nvidia-smi-xml": Format(smi.parse_xml, "<nvidia_smi_log", smi.XML_START, _XML),
+    "nvidia-smi-query": Format(smi.parse_text, "", smi.TEXT_START, _QUERY_LINE),
+    "nvidia-smi-error": Format(smi_errors.parse, "", smi_errors.SIGN, gather=smi_errors.messages),
+    "nvidia-smi-csv": Format(
+        smi_series.parse_csv, "", smi_series.CSV_SIGN, r"[ \t]*\d|.*,.*(?:\d|N/A|Active)|.*\d.*,"
+    ),
+    "nvidia-smi-table": Format(smi_table.parse, "|", smi_table.SIGN, r"[ \t]*[|+]|.*[|+]$"),
+    "nvidia-smi-dmon": Format(
+        smi_series.parse_dmon, "gpu ", smi_series.DMON_SIGN, r"[ \t]*(?:# ?[A-Za-z]+  |\d+[ :])"
+    ),
+    "nvidia-smi-nvlink": Format(
+        smi_nvlink.parse, "(UUID: ", smi_nvlink.START, r"[ \t]*(?:GPU \d|Link|NVML|Device does)"
+    ),
+    "nvidia-smi-topo": Format(matrix.parse, "GPU0", matrix.HEADER, _MATRIX_LINE),
+    "nvidia-smi-p2p": Format(smi_p2p.parse, "GPU0", smi_p2p.SIGN, _MATRIX_LINE),
+    "amd-smi-json": Format(amd_smi.parse, '"gpu"', amd_smi.SIGN, _JSON),
+    "rocm-smi-json": Format(rocm_smi.parse_json, '"card', rocm_smi.JSON_SIGN, _JSON),
+    "rocm-smi": Format(
+        rocm_smi.parse_text, "", rocm_smi.TEXT_SIGN, r"[ \t]*(?:===|\d+  ?\S|GPU[ \[]|Device )"
+    ),
+    LSPCI: Format(lspci.parse, "", lspci.HEADER, _LSPCI_LINE),
+    "hwloc": Format(hwloc.parse, "<topology", hwloc.START, _XML),
+    "lspci-tree": Format(lspci_tree.parse, "]-", lspci_tree.START, lspci_tree.LINE.pattern),
+    "nccl": Format(nccl.parse, "<system ", nccl.SIGN, _XML),
+    "ibstat": Format(
+        ibstat.parse, " '", ibstat.SIGN, rf"{_INDENTED}|CA |Port |Link layer|State|Rate|Infiniband"
+    ),
+    "dmidecode": Format(
+        dmi.parse, "DMI type", dmi.START, rf"{_INDENTED}|Handle 0x|End Of Table|[A-Z][\w ]+: "
+    ),
+    "ipmitool": Format(ipmi.parse, "|", ipmi.LINE, gather=ipmi.rows),
+    KERNEL_LOG: Format(kernel_log.parse, "", log_lines.SIGN, gather=log_lines.condensed),
 }

@@ -8,12 +8,12 @@ from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import ALL_KINDS, Claims
 from auditor.model.driver import Card
-from auditor.model.host import Host, Node, parse_mask
+from auditor.model.host import Host, Node, numbered, parse_mask
 from auditor.model.pci import Function, Port
 from auditor.sources import xml_document
 
 T = TypeVar("T")
-START = re.compile(r"<topology[ >]")
+START = re.compile(r"(<topology)[ >]")
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\] \[([0-9a-f]{4}):([0-9a-f]{4})\]", re.I)
 _PORT_ACTIVE = "4"
 
@@ -86,7 +86,7 @@ def _host(root: Element, cut_short: bool) -> Host:
             number(package, "os_index", position): _cpus(package) for position, package in enumerate(packages)
         }
         host.sockets, host.cpu_model = (
-            _fact(sockets, "Package"),
+            _fact(numbered(sockets), "Package"),
             _fact(_infos(packages[0]).get("CPUModel"), "CPUModel"),
         )
     if "PU" in objects and "Core" in objects:

@@ -5,7 +5,9 @@ PS2 Status | 0x1      | discrete | 0x0b00 | na | na | na | na | na | na
 """
 
 import re
+from collections import Counter
 
+from auditor import pasting
 from auditor.facts import Fact
 from auditor.model.claims import Claims
 from auditor.model.host import Sensor
@@ -15,6 +17,7 @@ LINE = re.compile(
     r"^[^|\n]{1,60}\|(?:[^|\n]{1,40}\|){1,2} *(?:ok|ns|na|[lu]?(?:nc|cr|nr)|0x[0-9a-fA-F]{4}) *(?:\|.*)?$",
     re.M,
 )
+_NUMBERS = re.compile(r"[-\d. na]*\|")  # How the rest of a wrapped row of `sensor` starts.
 _SUPPLY = re.compile(r"\bPSU? ?_?\d|\bPSU?\b|Power Suppl|PWS", re.I)
 _BAD_WORDS = re.compile(
     r"Failure detected|AC lost[\w -]*|AC out-of-range|Redundancy (?:Lost|Degraded)"
@@ -34,6 +37,20 @@ def sensors(text: str) -> tuple[Sensor, ...]:
     return tuple(
         filter(None, (_sensor([cell.strip() for cell in line[0].split("|")]) for line in LINE.finditer(text)))
     )
+
+
+def rows(text: str) -> str:
+    """The rows alone, each whole. Unless its spaces were squeezed, a row has its first bar in one column."""
+    columns = Counter(row[0].index("|") for row in LINE.finditer(text))
+    column, count = next(iter(columns.most_common(1)), (0, 0))
+    is_aligned = 3 * count >= columns.total()
+
+    def starts_row(line: str) -> bool:
+        return line.find("|") == column or (
+            bool(LINE.match(line)) and not (is_aligned and _NUMBERS.match(line))
+        )
+
+    return "".join(f"{line}\n" for line in pasting.unwrapped(text, starts_row) if LINE.match(line))
 
 
 def parse(text: str) -> Claims:

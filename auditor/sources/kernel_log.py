@@ -1,122 +1,142 @@
-"""The kernel's log, from /dev/kmsg, dmesg, syslog or the journal."""
+"""What the kernel's log tells, from /dev/kmsg, dmesg, syslog or the journal."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timezone
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.window import Checkup, KernelLog, LoggedErrors, Xid
-from auditor.sources import recovery
+from auditor.model.log import START_FAILURES, Boot, Event, KernelLog, Logged, LoggedErrors, Xid
+from auditor.model.window import RATE_SECONDS, Checkup
+from auditor.sources import log_boots, log_lines, recovery
+from auditor.sources.log_lines import Line
+from auditor.sources.log_messages import event_in
 
-LINE = re.compile(
-    r"^[ \t]*(?:<\d{1,3}>)?\[ *\d{1,10}\.\d{6}\] |^[ \t]*\[[^\]\n]{3,12} +\d{1,2} [\d:]{8} \d{4}\] | kernel: "
-    r"|^\d{1,3},\d+,\d+,[-c+][^;\n]{0,80};|NVRM: Xid|SXid \(PCI",
-    re.M,
-)
-_RELEVANT = re.compile(
-    r"NVRM: (?:Xid|loading)|SXid \(PCI|fallen off the bus|PCIe Bus Error|: BAR [0-5]\b|Default domain type"
-    r"|Adding to iommu group|Linux version \d|-- (?:Boot|Reboot) "
-)
-_STAMP = re.compile(r"\[ *(\d{1,10}\.\d{6})\]|^\d{1,3},\d+,(\d{1,16}),")
-_PREFIX = re.compile(
-    r"^.{0,120}? kernel: (?:\[[^\]]{1,40}\] )?|^(?:<\d+>)?\[[^\]]{1,40}\] |^\d+,\d+,\d+,[^;]{0,80};"
-)
-XID = re.compile(r"(S?)Xid \((?:PCI:)?([0-9a-fA-F:.]{7,16})[^)]{0,40}\): (\d{1,6}),")
-_ADDRESS = re.compile(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?")
-_MAX_LINE = 300
+_XID = re.compile(r"(S?)Xid ?\((?:PCI:)?[0-9a-fA-F:.]{7,16}[^)]{0,40}\): ?(\d{1,6}),")
 _FATALITY = re.compile(r"\b(?:(Non-?fatal)|Fatal)\b")
 _NEW_RECOVERY = re.compile(r" to 0x([0-9a-f]{1,8}) \(")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
-START = re.compile(r"Linux version 0$|NVRM: loading")
-
-
-def relevant_lines(text: str) -> Iterator[str]:
-    """The lines that checks read, as `[seconds] message`. The rest, and the host's name, stay out of
-    recordings.
-    """
-    end = 0
-    while found := _RELEVANT.search(text, end):
-        start = text.rfind("\n", end, found.start()) + 1 or end
-        end = text.find("\n", found.end()) + 1 or len(text)
-        line = text[start:end].strip()[: 2 * _MAX_LINE]
-        if found[0] == "fallen off the bus" and not _ADDRESS.search(line):
-            # At probe time the driver spreads this message over three lines.
-            line += "".join(re.findall(r"The NVIDIA GPU( \S+)", text[max(start - 600, 0) : start])[-1:])
-        stamp = _STAMP.search(line)
-        seconds = f"[{float(stamp[1]) if stamp[1] else int(stamp[2]) / 1e6:.6f}] " if stamp else ""
-        yield seconds + (
-            "Linux version 0" if "Linux version" in line else _PREFIX.sub("", line, 1)[:_MAX_LINE]
-        )
+_FALLEN = re.compile("fallen ?off ?the ?bus")
+_OF_AN_ATTEMPT = (*START_FAILURES, Logged.LIBRARY_MISMATCH, Logged.MODULE_MISMATCH)
+_TAKES_BACK = {Logged.STARTED: START_FAILURES, Logged.RESET_DONE: (Logged.RESET_FAILED,)}
+_PCIE_ERRORS = (Logged.PCIE_CORRECTED, Logged.PCIE_NON_FATAL, Logged.PCIE_FATAL)
+# These often leave the GPU to be named by one of the next lines.
+_NAMED_LATER = {*START_FAILURES, Logged.HANG} - {Logged.HELD, Logged.NONE_STARTED}
 
 
 @lru_cache(maxsize=1)  # The daemon asks about the same lines again and again.
-def read(text: str) -> KernelLog:
-    log, latest, newest = KernelLog(), 0.0, 0.0
-    times: dict[str, list[float]] = defaultdict(list)
-    for line in text.splitlines():
-        stamp = _STAMP.match(line)
-        now = float(stamp[1]) if stamp and stamp[1] else latest
-        # Lines from several CPUs can be a little out of order; a new boot starts far back.
-        if now < latest - 30 or line.endswith("Linux version 0") or line.startswith("-- "):
-            log, newest = KernelLog(), now
-            times.clear()
-        log.has_start |= bool(START.search(line))
-        latest, newest = now, max(newest, now)
-        found = _ADDRESS.search(line)
-        address = (found and pci.parse_address(found[0])) or ""
-        if "Default domain type" in line:
-            log.default_domain = line.rpartition("type:")[2].strip().partition(" ")[0]
-        elif address:
-            _read_line(log, address, line[stamp.end() + 1 :] if stamp else line, now)
-            if stamp and "severity=Correct" in line:
-                times[address].append(now)
-    for address, moments in times.items():
-        if address in log.errors:
-            log.errors[address].last_minute = sum(moment > newest - 60 for moment in moments)
-    return log
+def read(*texts: str) -> KernelLog:
+    *earlier, latest = boots = log_boots.boots([log_lines.in_dump(text) for text in texts])
+    newest = max(filter(None, (_date(line) for boot in boots for line in boot)), default=None)
+    return KernelLog(_boot(latest), [_boot(lines) for lines in earlier], newest)
 
 
-def xids_in(line: str, address: str = "", seconds: float | None = None) -> Iterator[Xid]:
+def parse(*texts: str) -> Claims:
+    return Claims("kernel-log", checkup=Checkup(log=Fact(read(*texts), "kernel-log", "log")))
+
+
+def _date(line: Line) -> float | None:
+    return line.date.replace(tzinfo=timezone.utc).timestamp() if line.date else None
+
+
+def _boot(lines: Sequence[Line]) -> Boot:
+    events = [
+        replace(event, seconds=line.seconds, date=_date(line))
+        for line in lines
+        if (event := event_in(line.text))
+    ]
+    boot = Boot(has_start=any(event.kind in (Logged.BOOT, Logged.DRIVER_LOADED) for event in events))
+    boot.errors = _pcie_errors(events, lines)
+    for event in _standing(list(_addressed(events))):
+        if event.kind is Logged.XID and event.address:
+            boot.xids += xids_in(event)
+            if _FALLEN.search(event.line):
+                event = replace(event, kind=Logged.LOST)
+        boot.events.setdefault(event.address, []).append(event)
+    return boot
+
+
+def _addressed(events: list[Event]) -> Iterator[Event]:
+    for position, event in enumerate(events):
+        if not event.address and event.kind in _NAMED_LATER:
+            kinds = (Logged.HANG,) if event.kind is Logged.HANG else START_FAILURES
+            following = events[position + 1 : position + 4]
+            event = replace(
+                event, address=next((e.address for e in following if e.kind in kinds and e.address), "")
+            )
+        yield event
+
+
+def _standing(events: list[Event]) -> list[Event]:
+    """Without those that a later one took back."""
+    kept, over, assigned = [], set[tuple[str, Logged]](), set()
+    # NVIDIA's driver probes its GPUs, and then says that it has loaded. What came before that attempt is over.
+    has_loaded = is_earlier_attempt = False
+    for event in reversed(events):
+        if event.kind in (Logged.DRIVER_LOADED, Logged.NONE_STARTED):
+            is_earlier_attempt = has_loaded
+            has_loaded |= event.kind is Logged.DRIVER_LOADED
+        if event.kind is Logged.BAR_ASSIGNED:  # The kernel often fails once, makes room, and tries again.
+            assigned.add((event.address, event.details))
+        over.update((event.address, kind) for kind in _TAKES_BACK.get(event.kind, ()))
+        is_superseded = is_earlier_attempt or (has_loaded and not event.address)
+        if not (
+            (event.address, event.kind) in over
+            or (event.kind is Logged.BAR_UNASSIGNED and (event.address, event.details) in assigned)
+            or (event.kind in _OF_AN_ATTEMPT and event.vendor != pci.ATI and is_superseded)
+        ):
+            kept.append(event)
+    return kept[::-1]
+
+
+def xids_in(event: Event) -> Iterator[Xid]:
     """The line's own Xid, after the one that it names as its cause."""
-    if not (xid := XID.search(line)):
+    line = event.line
+    if not (found := _XID.search(line)):
         return
+    xid = Xid(event.address, int(found[2]), line, seconds=event.seconds, date=event.date)
     if cause := _CAUSE.search(line):
-        yield Xid(address, int(cause[1]), line, seconds=seconds)
-    fatality, changed = (
-        _FATALITY.search(line),
-        _NEW_RECOVERY.search(line) if "recovery action" in line else None,
-    )
-    yield Xid(
-        address,
-        int(xid[3]),
-        line,
-        from_switch=bool(xid[1]),
+        yield replace(xid, code=int(cause[1]))
+    fatality = _FATALITY.search(line)
+    changed = _NEW_RECOVERY.search(line) if "recovery action" in line else None
+    yield replace(
+        xid,
+        from_switch=bool(found[1]),
         fatal=not fatality[1] if fatality else None,
         recovery=recovery.BY_NUMBER.get(int(changed[1], 16)) if changed else None,
-        seconds=seconds,
     )
 
 
-def _read_line(log: KernelLog, address: str, line: str, seconds: float) -> None:
-    log.xids += xids_in(line, address, seconds)
-    if "fallen off the bus" in line:
-        log.fallen[address] = line
-    elif "PCIe Bus Error" in line:
-        errors = log.errors.setdefault(address, LoggedErrors())
-        errors.correctable += "severity=Correct" in line
-        errors.uncorrectable += "severity=Uncorrect" in line
-    elif "Adding to iommu group" in line:
-        log.iommu_grouped.add(address)
-    elif bar := re.search(r": BAR ([0-5])\b", line):
-        # The kernel often fails once, makes room, and assigns the BAR after all.
-        if re.search("no space|failed to assign|can't assign", line) and "[io " not in line:
-            log.bars_unassigned[f"{address} BAR {bar[1]}"] = line
-        elif "assigned" in line:
-            log.bars_unassigned.pop(f"{address} BAR {bar[1]}", None)
-
-
-def parse(text: str) -> Claims:
-    return Claims("kernel-log", checkup=Checkup(log=Fact(read(text), "kernel-log", "log")))
+def _pcie_errors(events: list[Event], lines: Sequence[Line]) -> dict[str, LoggedErrors]:
+    errors: dict[str, LoggedErrors] = defaultdict(LoggedErrors)
+    told: Counter[tuple[str, bool, tuple[str, ...]]] = Counter()
+    last_second = max((line.seconds or 0 for line in lines), default=0)
+    last_date = max(filter(None, map(_date, lines)), default=0)
+    fatal: Event | None = None  # The one that the kernel is recovering from.
+    for event in (each for each in events if each.address):
+        if event.kind in _PCIE_ERRORS:
+            corrected, of_device = event.kind is Logged.PCIE_CORRECTED, errors[event.address]
+            told[key := (event.address, corrected, event.details)] += 1
+            if corrected:
+                of_device.correctable = max(of_device.correctable, told[key])
+                moment, end = (event.seconds, last_second) if event.seconds else (event.date, last_date)
+                of_device.last_minute += moment is not None and moment > end - RATE_SECONDS
+            else:
+                of_device.uncorrectable = max(of_device.uncorrectable, told[key])
+                of_device.latest_uncorrectable = event
+            if event.kind is Logged.PCIE_FATAL:
+                of_device.fatal = fatal = event
+        elif event.kind is Logged.PCIE_UNRECOVERED and fatal:
+            for address in (fatal.address, event.address):
+                errors[address].fatal, errors[address].recovery_failed = fatal, True
+        elif event.kind is Logged.PCIE_RECOVERED and fatal:
+            errors[fatal.address].fatal, fatal = None, None
+        # A recovery ends with a line from the port. A device with no handler fails it for any error at all.
+        if event.kind is Logged.PCIE_UNRECOVERED and event.details[0]:
+            fatal = None
+    return dict(errors)

@@ -12,8 +12,13 @@ from auditor.model import pci
 from auditor.model.claims import Claims, Matrix
 from auditor.model.host import parse_ranges
 from auditor.pasting import ANSI
+from auditor.sources.smi_p2p import STATUS
 
-HEADER = re.compile(r"^[ \t]*GPU0(?:[ \t]+(?!X\s)\S.*)?\n\s{0,200}GPU0[ \t]+X\b", re.M)
+HEADER = re.compile(
+    rf"^[ \t]*(GPU0)(?:[ \t]*(?!X\s)\S.*)?\n\s{{0,200}}GPU0[ \t]+X\b(?![ \t]+(?:{STATUS})\b)", re.M
+)
+# A terminal can swallow the tab between two names or two cells.
+_FUSED = re.compile(r"(?<=[\dXBSE])(?=GPU\d|NIC\d|mlx\d_|CPU Aff|NV\d|PIX|PXB|PHB|NODE|SYS)")
 # Pasting drops the escape character and leaves the rest of nvidia-smi's underline code.
 _BARE_UNDERLINE = re.compile(r"(?:\^\[|\ufffd)?\[[04]m")
 _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
@@ -29,7 +34,7 @@ def parse(text: str) -> Claims:
     text = plain(text)
     if not (start := HEADER.search(text)):
         return Claims("nvidia-smi", up=False)
-    header, *lines = text[start.start() :].splitlines()
+    header, *lines = _FUSED.sub(" ", text[start.start() :]).splitlines()
     titles = re.split("CPU Affinity|NUMA Affinity", " ".join(header.split()))[0]
     if len(columns := list(dict.fromkeys(titles.split()))) > MAX_COLUMNS:
         raise InputError(f"the topology matrix is over the limit of {MAX_COLUMNS} columns")

@@ -5,7 +5,7 @@ import re
 from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.driver import Driver
+from auditor.model.driver import SMI, Driver
 from auditor.model.pci import Function
 from auditor.model.vendor import Feature, Vendor
 from auditor.recording import Reader
@@ -28,6 +28,8 @@ VENDOR = Vendor(
             Feature.CUDA,
         }
     ),
+    tool="nvidia-smi",
+    readings_command=SMI,
     reset_command="nvidia-smi -i {address} -r",
     power_limit_command="nvidia-smi -i {address} -pl {watts}",
     device_variables=(("CUDA_VISIBLE_DEVICES",),),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -9,8 +10,9 @@ from auditor.facts import Fact, Gap, first, unknown
 from auditor.model.claims import Claims, merge_keyed
 from auditor.model.driver import GpuHealth, GpuState, blank
 from auditor.model.linkstate import LinkTracker, worst_of
+from auditor.model.log import KernelLog
 from auditor.model.machine import Machine
-from auditor.model.window import SETTLING_SAMPLES, Checkup, KernelLog, Sample, Window
+from auditor.model.window import SETTLING_SAMPLES, Checkup, Sample, Window
 from auditor.recording import AS_ROOT, Reader, Recording
 from auditor.sources import hwmon, ipmi, kernel_log, load, network, sysfs
 from auditor.sources.backends import backend_of
@@ -20,8 +22,8 @@ _NOTHING_READ = Checkup()
 _SENSORS_LOST = (Gap.DENIED, Gap.TIMEOUT, Gap.FAILED, Gap.INTERNAL)
 
 
-def sample(reader: Reader, machine: Machine) -> Sample:
-    """How the machine runs at this moment."""
+def sample(reader: Reader, machine: Machine, before: Sample | None = None) -> Sample:
+    """How the machine runs at this moment, and has since the sample before."""
     asleep = reader.guarded(lambda: sysfs.sleepers(reader, machine))
     gpus = {
         gpu.subject: blank(GpuState, sysfs.ASLEEP)
@@ -29,7 +31,16 @@ def sample(reader: Reader, machine: Machine) -> Sample:
         else backend_of(gpu.function).state(reader, machine, gpu)
         for gpu in machine.driven_gpus
     }
+    for address, state in gpus.items():
+        if state.residency.known and before and address in before.gpus:
+            _derive_reasons(state, before.gpus[address])
     return Sample(reader.frame.t, reader.guarded(lambda: sysfs.link_states(reader, machine, asleep)), gpus)
+
+
+def _derive_reasons(state: GpuState, before: GpuState) -> None:
+    if before.residency.known:
+        reasons = state.residency.map(lambda now: now.reasons_since(before.residency.value))
+        state.reasons = reasons if reasons.known else state.reasons
 
 
 def checkup(reader: Reader, machine: Machine) -> Checkup:
@@ -72,9 +83,12 @@ def _log(reader: Reader) -> Fact[KernelLog]:
 def window(recording: Recording, machine: Machine, dumps: Sequence[Claims]) -> Window:
     """All that a recording holds, from the live machine and from dumps."""
     frames = recording.samples
-    samples = _with_dumps([sample(Reader(frame), machine) for frame in frames], dumps)
+    live: list[Sample] = []
+    for frame in frames:
+        live.append(sample(Reader(frame), machine, live[-1] if live else None))
+    samples = _with_dumps(live, dumps)
     checkups = [checkup(Reader(frame), machine) for frame in frames if frame.of("checkup")]
-    dumped = [_keyed_by_address(dump.checkup, machine) for dump in dumps if dump.checkup]
+    dumped = [dump.checkup for dump in _newest_first(dumps) if dump.checkup]
     tracker, settled = LinkTracker(machine.links, {}), []
     for end in range(1, len(samples) + 1):
         tracker.follow(samples[max(end - SETTLING_SAMPLES, 0) : end])
@@ -90,22 +104,30 @@ def window(recording: Recording, machine: Machine, dumps: Sequence[Claims]) -> W
     )
 
 
+def _newest_first(dumps: Sequence[Claims]) -> list[Claims]:
+    """Within each format, whose counters a repeated command brings up to date."""
+    return [dump for _, same in groupby(dumps, lambda each: each.format) for dump in reversed(list(same))]
+
+
+def _seconds(dump: Claims) -> float:
+    return dump.samples[-1].time if dump.samples else 0
+
+
 def _with_dumps(live: list[Sample], dumps: Sequence[Claims]) -> list[Sample]:
     """Dumps fill what live samples lack. Without a live series, a dump's repeated readings make one."""
-    dumped = [sample for dump in dumps for sample in dump.samples]
-    links = Sample(links=merge_keyed(sample.links for sample in dumped))
+    links = Sample(links=merge_keyed(sample.links for dump in dumps for sample in dump.samples))
+    # Only one dump's clock can be the window's. The others' readings follow, at its last moment.
+    timed = next(iter(sorted(filter(_seconds, dumps), key=_seconds, reverse=True)), None)
+    ordered = sorted(dumps, key=lambda dump: dump is not timed)
     series: list[Sample] = []
-    for each in (sample for sample in dumped if sample.gpus):
-        # What a later dump leaves out, an earlier one may have said.
-        series.append(_merge_samples([Sample(gpus=each.gpus, simultaneous=False), *series[-1:]]))
+    for dump in ordered:
+        for each in (sample for sample in dump.samples if sample.gpus):
+            time = max(each.time if dump is timed else 0, series[-1].time if series else 0)
+            # What a later dump leaves out, an earlier one may have said.
+            series.append(_merge_samples([Sample(time, gpus=each.gpus, simultaneous=False), *series[-1:]]))
     if len(live) > 1 or not series:
         return [_merge_samples([each, links, *series[-1:]]) for each in live or [Sample()]]
-    return [_merge_samples([*live, links, each]) for each in series]
-
-
-def _keyed_by_address(dumped: Checkup, machine: Machine) -> Checkup:
-    by_index = {f"GPU{gpu.card.index.maybe}": gpu.subject for gpu in machine.gpus}
-    return replace(dumped, gpus={by_index.get(key, key): health for key, health in dumped.gpus.items()})
+    return [replace(_merge_samples([*live, links, each]), time=each.time) for each in series]
 
 
 def _merge_samples(views: Sequence[Sample]) -> Sample:

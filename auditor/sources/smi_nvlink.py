@@ -11,7 +11,7 @@ from auditor.facts import Fact
 from auditor.model.claims import Claims
 from auditor.model.driver import Card, GpuHealth
 from auditor.model.window import Checkup
-from auditor.sources import smi
+from auditor.sources import smi_fields
 
 _GPU = re.compile(r"^[ \t]*GPU ([0-9]{1,4}): (.{1,100}) \(UUID: ([^)\s]{1,80})\)", re.M)
 START = re.compile(
@@ -32,7 +32,7 @@ def parse(text: str) -> Claims:
             index=Fact(int(index), "nvidia-smi", key),
             name=Fact(name, "nvidia-smi", key),
             uuid=Fact(uuid, "nvidia-smi", key),
-            vendor=smi.VENDOR,
+            vendor=smi_fields.VENDOR,
         )
         health = checkup.gpus.setdefault(key, GpuHealth())
         links = {int(link): state != "<inactive>" for link, state in _STATE.findall(body)}

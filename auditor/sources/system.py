@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from auditor.facts import Fact, first
 from auditor.model.claims import Claims
-from auditor.model.host import Host, Node, parse_mask, parse_ranges
+from auditor.model.host import Host, Node, given, numbered, parse_mask, parse_ranges
 from auditor.recording import Reader
 
 NODES, CPUS, DMI = "sys/devices/system/node", "sys/devices/system/cpu", "sys/class/dmi/id"
@@ -21,7 +21,7 @@ def survey(reader: Reader) -> Claims:
         uptime=reader.text("proc/uptime").map(lambda text: float(text.split()[0])),
         vendor=reader.text(f"{DMI}/sys_vendor"),
         product=reader.text(f"{DMI}/product_name"),
-        serial=reader.text(f"{DMI}/product_serial"),
+        serial=reader.text(f"{DMI}/product_serial").map(given),
         bios=reader.text(f"{DMI}/bios_version"),
         top_megahertz=reader.number(f"{CPUS}/cpu0/cpufreq/cpuinfo_max_freq").map(
             lambda kilohertz: kilohertz // 1000
@@ -87,7 +87,7 @@ def _describe_cpus(reader: Reader, host: Host) -> None:
     for cpu, (socket, _) in places.items():
         sockets[max(socket, 0)].add(cpu)
     host.sockets = Fact(
-        {socket: frozenset(sockets[socket]) for socket in sorted(sockets)}, source, "CPUs by socket"
+        numbered({socket: frozenset(cpus) for socket, cpus in sockets.items()}), source, "CPUs by socket"
     )
     host.threads = Fact(len(places), source, "threads")
     host.cores = Fact(len(set(places.values())), source, "cores")

@@ -1,7 +1,5 @@
 """Dumps of real machines, read in place. Their expected verdicts are model-labelled."""
 
-import csv
-import re
 import subprocess
 import tarfile
 from itertools import combinations
@@ -13,46 +11,30 @@ from auditor.audit.pipeline import audit
 from auditor.dumps import importer
 from auditor.errors import InputError
 from auditor.jobs import baseline
-from auditor.model.results import Severity
 from auditor.sources import matrix
+from tests.dumps.expected import assert_verdicts, rows
 from tests.support import CORPUS, need, needs_corpus, verdicts
 
 pytestmark = needs_corpus
+ROWS, MORE_ROWS = rows(CORPUS / "EXPECTED.tsv"), rows(CORPUS / "EXPECTED-MORE.tsv")
 ASUS = "asus-esc8000a-e13p-8xrtxpro6000"
-
-
-def rows():
-    if not CORPUS.is_dir():
-        return []
-    with open(CORPUS / "EXPECTED.tsv", newline="") as table:
-        return list(csv.DictReader(table, delimiter="\t"))
 
 
 def audited(*names):
     return audit(importer.load([CORPUS / name for name in names]))
 
 
-@pytest.mark.parametrize("row", rows(), ids=lambda row: row["inputs"])
+@pytest.mark.parametrize("row", ROWS + MORE_ROWS, ids=lambda row: row["inputs"])
 def test_expected_verdicts(row):
     report = audited(*row["inputs"].split()).report
-    assert len(report.gpus) == int(row["gpus"])
-    gpus, allowed = {gpu.address for gpu in report.gpus}, set(row["may_warn"].split())
-    for demand in row["must_fail"].split():
-        check, address, severity = re.fullmatch(r"([\w-]+)(?:@([^=]+))?(?:=(\w+))?", demand).groups()
-        least = Severity(severity or "warning")
-        found = [f for f in report.findings if f.check == check and f.severity.rank >= least.rank]
-        assert found, demand
-        if address:
-            assert {a for f in found for a in (f.subject, *f.affects)} & gpus == {address}
-        if least.rank:
-            allowed.add(check)
-    for check in row["must_pass"].split():
-        assert verdicts(report, check) - {"unknown"} == {"pass"}, check
-    assert [f.message for f in report.findings if f.severity.rank and f.check not in allowed] == []
+    assert_verdicts(report, row)
     assert not [note for note in report.notes if "cut short" in note]
+    assert not [note for note in report.notes if "left out" in note and "line cut" not in row["why"]]
 
 
-@pytest.mark.parametrize("row", [row for row in rows() if row["gpus"] != "0"], ids=lambda row: row["inputs"])
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS + MORE_ROWS if row["gpus"] != "0"], ids=lambda row: row["inputs"]
+)
 def test_a_machine_matches_its_own_baseline(row):
     recording = importer.load([CORPUS / name for name in row["inputs"].split()])
     wanted = baseline.parse(baseline.encode(audit(recording).report.layout).decode(), "own")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from auditor.audit.full_report import full_report
 from auditor.audit.pipeline import audit
-from auditor.dumps import files, importer
+from auditor.dumps import importer, streams
 from auditor.errors import InputError
 from auditor.render import line, metrics, page, terminal, text
 from tests.support import SAMPLES, alarms, run, verdicts
@@ -225,7 +225,8 @@ def test_a_snapshot_gives_the_live_links_and_reads_nothing_outside_itself(hgx, t
         (b"", "is empty"),
         (bytes(range(256)) * 9, "is binary"),
         (b"Dear vendor,\n", "no known format"),
-        ("GPU0 X".encode("utf-16"), "UTF-16"),
+        (b"\x28\xb5\x2f\xfd0", "zstd"),
+        (b"PK\x03\x04 and no more", "damaged zip"),
         (b"\x1f\x8b\x08garbage", "damaged gzip"),
         (b'<!DOCTYPE t [<!ENTITY a SYSTEM "file:///nothing">]><topology>&a;</topology>', "entities"),
         (b"<topology>" + b"<object>" * 500, "limit of 200 levels"),
@@ -245,7 +246,7 @@ def test_bad_input_gets_one_line_that_names_the_file_or_the_limit(content, cause
 
 
 def test_the_size_limit_holds_after_unzipping(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(streams, "MAX_BYTES", 1 << 20)
     (tmp_path / "small.gz").write_bytes(gzip.compress(b" " * (2 << 20)))
     with pytest.raises(InputError, match="over the limit of 1 MiB"):
         importer.load([tmp_path / "small.gz"])

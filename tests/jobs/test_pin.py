@@ -19,7 +19,7 @@ HGX = fixture("hgx-healthy")
 
 def pinnings(rig):
     machine, _ = assemble.replay(rig.number().record())
-    return [pin(machine, gpu, None) for gpu in machine.gpus]
+    return [pin(machine, gpu, None, {}) for gpu in machine.gpus]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_it_never_binds_to_a_node_without_memory(tmp_path):
 @pytest.mark.parametrize(("allowed", "cpus"), [(range(50, 60), "56-59"), (range(4), "0-3")])
 def test_it_keeps_within_the_callers_cpuset(allowed, cpus):
     machine, _ = assemble.replay(importer.load([HGX]))
-    chosen = pin(machine, find_gpu(machine, "5"), Allowance(frozenset(allowed), frozenset([0])))
+    chosen = pin(machine, find_gpu(machine, "5"), Allowance(frozenset(allowed), frozenset([0])), {})
     assert (chosen.cpus, chosen.numa_node) == (cpus, None)
 
 

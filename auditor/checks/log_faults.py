@@ -1,0 +1,124 @@
+"""Faults that the kernel logged: amdgpu's in this boot, and any GPU's in earlier ones."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, quoted
+from auditor.checks.xid_catalogue import RECOVERY_CHANGED, look_up
+from auditor.checks.xids import log_has_gaps, name_of, without_details
+from auditor.facts import Fact
+from auditor.model.log import Boot, Event, KernelLog, Logged
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+from auditor.model.vendor import Feature
+
+DAY_SECONDS = 86400
+_REBOOT = "Drain the node, save the kernel log, and reboot. Have the GPU replaced if it happens again."
+# The gravest first.
+_OF_HARDWARE = {
+    Logged.WORN_OUT: ("Drain the GPU and have it replaced.", Action.SERVICE),
+    Logged.OVERHEATED: (
+        "Drain the node, and check its fans and airflow before the next job.",
+        Action.SERVICE,
+    ),
+    Logged.HARDWARE_ERROR: (_REBOOT, Action.REBOOT),
+    Logged.RESET_FAILED: ("Drain the node and power-cycle it.", Action.REBOOT),
+}
+
+
+@check(
+    "gpu-fault", CRITICAL, Area.ERRORS, Action.REBOOT, each=whole, reads=Input.CHECKUP, lasts=Lasts.UNTIL_BOOT
+)
+def gpu_fault(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """In this boot amdgpu logged an uncorrectable hardware error, too many bad pages, overheating, or a reset
+    that failed. A hang is info: it is usually the application's doing, and the driver recovers from it.
+
+    Cost: the job that was running has died, and the GPU may fail again.
+    Remedy: drain the node, save the kernel log, and reboot.
+    Benign when: the GPU has been reset since. End the finding with `dl-audit clear`.
+    """
+    gpus, boot = machine.gpus_with(Feature.LOGGED_FAULTS), case.window.checkup.boot
+    gap = log_has_gaps(case, "a fault") if gpus else None
+    for gpu in gpus:
+        logged = boot.of(gpu.subject, *_OF_HARDWARE, Logged.HANG)
+        if len(gpus) == 1:
+            logged += boot.of("", Logged.HANG)
+        if events := [event for event in logged if event.name not in case.cleared]:
+            yield _judge(gpu, events).on_part(gpu)
+        elif not gap:
+            yield passed("No fault in the log.").on_part(gpu)
+    if gap:
+        yield gap
+
+
+def _judge(gpu: Part, events: list[Event]) -> Verdict:
+    order = [*_OF_HARDWARE, Logged.HANG]
+    gravest_first = sorted(events, key=lambda event: order.index(event.kind))
+    worst = gravest_first[0]
+    remedy, action = _OF_HARDWARE.get(
+        worst.kind, ("Restart the job. Suspect the GPU only if other jobs hang it too.", Action.RESTART_JOB)
+    )
+    return failed(
+        f"{gpu.where} {wording.listed(event.kind.value for event in gravest_first)} in this boot.",
+        remedy,
+        quoted(worst),
+        brief=f"{gpu.label} {worst.kind.value}",
+        severity=INFO if worst.kind is Logged.HANG else CRITICAL,
+        action=action,
+        # A reset that works after all takes a failed one back.
+        lasts=Lasts.UNTIL_GONE if worst.kind is Logged.RESET_FAILED else None,
+        events=[event.name for event in events],
+    )
+
+
+@check(
+    "gpu-earlier-faults", WARNING, Area.ERRORS, Action.SERVICE, each=whole, reads=Input.CHECKUP, cursory=True
+)
+def earlier_faults(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """Two or more earlier boots, within 30 days of the log's end, logged a hardware fault on one GPU: a critical
+    Xid, a fall off the bus, a fatal PCIe error, or what `gpu-fault` calls critical. One such boot is info.
+
+    Cost: a reboot hides the fault, and it will end another job.
+    Remedy: reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.
+    Benign when: the GPU or its riser has been replaced since.
+    """
+    log = case.window.checkup.log.maybe
+    if not (log and log.earlier):
+        return
+    for gpu in machine.driven_gpus:
+        boots = [found for boot in log.earlier if (found := _hardware_faults(gpu, boot, log, case))]
+        if not boots:
+            yield passed(f"No recent fault in {wording.count(len(log.earlier), 'earlier boot')}.").on_part(
+                gpu
+            )
+            continue
+        told = wording.count(len(boots), "earlier boot")
+        yield failed(
+            f"In {told}, {gpu.where} {wording.listed((what for found in boots for what in found), limit=4)}.",
+            "Reseat the GPU and its power cables. Have it replaced if the fault follows it to another slot."
+            if len(boots) > 1
+            else "Nothing needs doing unless it returns.",
+            *(Fact(next(iter(found.values())), "kernel-log", gpu.subject) for found in boots[-3:]),
+            brief=f"{gpu.label} failed in {told}",
+            severity=WARNING if len(boots) > 1 else INFO,
+            action=Action.SERVICE if len(boots) > 1 else Action.WATCH,
+        ).on_part(gpu)
+
+
+def _hardware_faults(gpu: Part, boot: Boot, log: KernelLog, case: Case) -> dict[str, str]:
+    """What happened, with the line that tells of it."""
+
+    def is_recent(date: float | None) -> bool:
+        return not (date and log.date) or log.date - date <= case.limits.earlier_fault_days * DAY_SECONDS
+
+    xids = {
+        f"logged {name_of(xid)}": xid.line
+        for xid in without_details([each for each in boot.xids if each.address == gpu.subject])
+        if look_up(xid).severity is CRITICAL and xid.code != RECOVERY_CHANGED and is_recent(xid.date)
+    }
+    events = boot.of(gpu.subject, Logged.LOST, *_OF_HARDWARE)
+    if (errors := boot.errors.get(gpu.subject)) and errors.fatal:
+        events.append(errors.fatal)
+    return xids or {event.kind.value: event.line for event in events if is_recent(event.date)}

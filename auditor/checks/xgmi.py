@@ -1,0 +1,70 @@
+"""The xGMI links between AMD's Instinct GPUs."""
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, gpus_with
+from auditor.checks.verdict import CRITICAL, Verdict, failed, passed, unknown_because
+from auditor.facts import Gap, require_if_offered
+from auditor.model import pci
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+from auditor.model.vendor import Feature
+
+_RESEAT = "Drain the node and power-cycle it. If it stays so, have the GPU module or its bridge reseated."
+
+
+@check(
+    "xgmi",
+    CRITICAL,
+    Area.FABRIC,
+    Action.REBOOT,
+    each=gpus_with(Feature.XGMI),
+    reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS,
+)
+def xgmi(gpu: Part, case: Case) -> Verdict | None:
+    """An Instinct GPU has fewer active xGMI links than the others of its model, or their errors grow: any
+    uncorrectable one, or over 100 corrected ones a minute. Disabled ports are normal.
+
+    Cost: all-reduce runs at the speed of the weakest GPU's links, or hangs.
+    Remedy: power-cycle the node; if it stays so, have the GPU module or its bridge reseated.
+    Benign when: the cards are bridged in groups of different sizes on purpose.
+    """
+    health, peers = case.window.health(gpu.subject), case.machine.peers(gpu)
+    links = health.xgmi_links
+    if not peers or links.gap is Gap.UNSUPPORTED or gpu.function.class_code.maybe == pci.VGA:
+        return None
+    if errors := _growing_errors(gpu, case):
+        return errors
+    expected = max(links.value, *(case.window.health(peer.subject).xgmi_links.maybe or 0 for peer in peers))
+    if not expected:
+        return unknown_because("Every xGMI link reads as down, as in a guest they all do.", "Audit the host.")
+    if links.value < expected:
+        return failed(
+            f"{gpu.where} has {wording.count(links.value, 'active xGMI link')}; the others of its model have {expected}.",
+            _RESEAT,
+            links,
+            brief=f"{gpu.label} has {links.value} of {expected} xGMI links",
+            amount=expected,
+        )
+    require_if_offered(health.xgmi_uncorrected_errors)
+    return passed(f"{wording.count(links.value, 'link')} active.", amount=links.value)
+
+
+def _growing_errors(gpu: Part, case: Case) -> Verdict | None:
+    window, health = case.window, case.window.health(gpu.subject)
+    rate = window.rate(lambda checkup: checkup.health(gpu.subject).xgmi_corrected_errors.maybe)
+    if new := window.growth(lambda checkup: checkup.health(gpu.subject).xgmi_uncorrected_errors.maybe):
+        grown, lasts = wording.count(new, "new uncorrectable error"), Lasts.UNTIL_BOOT
+    elif rate and rate > case.limits.nvlink_errors_per_minute:
+        grown, lasts = f"at least {rate:.0f} errors a minute", Lasts.UNTIL_QUIET
+    else:
+        return None
+    return failed(
+        f"The xGMI links of {gpu.where} have had {grown}.",
+        _RESEAT,
+        health.xgmi_corrected_errors,
+        health.xgmi_uncorrected_errors,
+        brief=f"xGMI has had {grown}",
+        lasts=lasts,
+        events=[f"{gpu.subject} xGMI errors by {window.checkup.time}"],
+    )

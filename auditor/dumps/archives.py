@@ -1,0 +1,162 @@
+"""tar and zip archives, held in memory as folders. Nothing is written, and no link leads out of one."""
+
+import io
+import stat
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from auditor.dumps.streams import Budget, Metered
+from auditor.errors import InputError
+from auditor.facts import Gap
+
+MAX_MEMBERS, MAX_SKIPPED_BYTES, MAX_LINKS_FOLLOWED, MAX_LEVELS = 200_000, 4 << 30, 40, 64
+Key = tuple[str, ...]
+Node = bytes | str | set[str]  # A file's content, a link's target, or a folder's names.
+
+
+class Archive:
+    def __init__(self, name: str, budget: Budget) -> None:
+        self.name, self.budget, self.cut_short = name, budget, False
+        self.depth = 1  # Among archives inside archives.
+        self.nodes: dict[Key, Node] = {(): set()}
+
+    def add(self, path: str, node: Node) -> None:
+        key = _key(path)
+        if len(self.nodes) > MAX_MEMBERS or len(key) > MAX_LEVELS:
+            raise InputError(f"{self.name} is over the limit of {MAX_MEMBERS} members or {MAX_LEVELS} levels")
+        for depth, name in enumerate(key):
+            if isinstance(folder := self.nodes.setdefault(key[:depth], set()), set):
+                folder.add(name)
+        if not isinstance(self.nodes.get(key), set):
+            self.nodes[key] = node
+
+    def resolve(self, key: Key, *, to_the_end: bool = True) -> Key | None:
+        """Follow the links on the way."""
+        done: Key = ()
+        pending, followed = list(reversed(key)), 0
+        while pending:
+            name = pending.pop()
+            if name == ".." and not done:
+                return None
+            done = done[:-1] if name == ".." else done if name in ("", ".") else (*done, name)
+            if isinstance(target := self.nodes.get(done), str) and (pending or to_the_end):
+                if target.startswith("/") or (followed := followed + 1) > MAX_LINKS_FOLLOWED:
+                    return None
+                done, pending = done[:-1], pending + target.split("/")[::-1]
+        return done
+
+
+def _key(path: str) -> Key:
+    readable = path.encode(errors="replace").decode().replace("\\", "/")
+    return tuple(name for name in readable.split("/") if name not in ("", ".", ".."))
+
+
+class Member:
+    """A place in an archive, which answers as a Path does."""
+
+    def __init__(self, archive: Archive, key: Key = ()) -> None:
+        self.archive, self._key = archive, key
+        self.name = key[-1] if key else archive.name
+
+    def __str__(self) -> str:
+        return "/".join((self.archive.name, *self._key))
+
+    def __truediv__(self, path: str) -> "Member":
+        return Member(self.archive, (*self._key, *path.split("/")))
+
+    def _node(self, *, to_the_end: bool = True) -> Node | None:
+        key = self.archive.resolve(self._key, to_the_end=to_the_end)
+        return None if key is None else self.archive.nodes.get(key)
+
+    def is_dir(self) -> bool:
+        return isinstance(self._node(), set)
+
+    def is_file(self) -> bool:
+        return isinstance(self._node(), bytes)
+
+    def is_symlink(self) -> bool:
+        return isinstance(self._node(to_the_end=False), str)
+
+    def iterdir(self) -> Iterator["Member"]:
+        names = self._node()
+        return (self / name for name in (names if isinstance(names, set) else ()))
+
+    def open(self, mode: str) -> IO[bytes]:
+        content = self._node()
+        return io.BytesIO(content if isinstance(content, bytes) else b"")
+
+    def read(self, op: str, path: str) -> tuple[Any, Gap | None]:
+        """One of a snapshot's reads."""
+        node = (self / path)._node(to_the_end=op != "link")
+        if isinstance(node, bytes) and op in ("file", "bytes"):
+            return node[:4096].hex() if op == "bytes" else node.decode(errors="replace"), None
+        if isinstance(node, set) and op == "list":
+            return sorted(node), None
+        return (node, None) if isinstance(node, str) else (None, Gap.ABSENT)
+
+
+def is_archive(start: bytes) -> bool:
+    return start[257:262] == b"ustar" or start.startswith(b"PK\x03\x04")
+
+
+def read(
+    file: "io.BufferedReader[Metered]", name: str, budget: Budget, wanted: Callable[[Key], bool]
+) -> Member:
+    archive = Archive(name, budget)
+    if file.peek(2).startswith(b"PK\x03\x04"):
+        _read_zip(io.BytesIO(file.read()), archive, wanted)
+    else:
+        _read_tar(file, archive, wanted)
+    archive.cut_short |= file.raw.cut_short
+    return Member(archive)
+
+
+def _read_tar(file: IO[bytes], archive: Archive, wanted: Callable[[Key], bool]) -> None:
+    skipped = 0
+    try:
+        with tarfile.open(fileobj=file, mode="r|") as tar:
+            for count, member in enumerate(tar):
+                if count > MAX_MEMBERS or (skipped := skipped + member.size) > MAX_SKIPPED_BYTES:
+                    raise InputError(
+                        f"{archive.name} is over the limit of {MAX_MEMBERS} members or {MAX_SKIPPED_BYTES >> 30} GiB"
+                    )
+                if not wanted(_key(member.name)) or member.issparse():
+                    archive.budget.spend(
+                        -member.size * (not member.issparse())
+                    )  # It passes through, and is not kept.
+                elif member.isfile() and (content := tar.extractfile(member)):
+                    archive.budget.require(member.size - io.DEFAULT_BUFFER_SIZE - tarfile.RECORDSIZE)
+                    archive.add(member.name, content.read())
+                elif member.islnk() and isinstance(same := archive.nodes.get(_key(member.linkname)), bytes):
+                    archive.budget.spend(len(same))
+                    archive.add(member.name, same)
+                elif member.issym() or member.isdir():
+                    archive.add(member.name, member.linkname if member.issym() else set())
+    except (tarfile.TarError, ValueError, RecursionError) as error:
+        if len(archive.nodes) == 1:
+            raise InputError(f"{archive.name} is a damaged tar archive ({error})") from error
+        archive.cut_short = True
+
+
+def _read_zip(file: IO[bytes], archive: Archive, wanted: Callable[[Key], bool]) -> None:
+    try:
+        with zipfile.ZipFile(file) as zipped:
+            for member in (each for each in zipped.infolist() if wanted(_key(each.filename))):
+                if member.flag_bits & 1:
+                    raise InputError(f"{archive.name} needs a password; unpack it, and give the folder")
+                archive.budget.require(member.file_size)
+                with zipped.open(member) as packed:
+                    content = Metered(packed, archive.name, archive.budget, "zip").readall()
+                is_link = stat.S_ISLNK(member.external_attr >> 16)
+                node = (
+                    set[str]()
+                    if member.is_dir()
+                    else content.decode(errors="replace")
+                    if is_link
+                    else content
+                )
+                archive.add(member.filename, node)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise InputError(f"{archive.name} is a damaged zip archive, or is cut short ({error})") from error

@@ -1,0 +1,76 @@
+"""Shortens a long kernel log as it is read, so that a million lines never sit in memory."""
+
+import re
+from collections.abc import Iterable
+
+from auditor.sources.log_lines import STAMP
+from auditor.sources.log_messages import KEYWORDS
+
+WHOLE_AT_EACH_END = 1 << 17  # Characters. Rates of errors are taken from the newest lines.
+_WORTH_THINNING = 1 << 14
+_RUN = re.compile(rf"\n(?:[ \t]*(?:{STAMP}|NVRM: |kernel: ).*\n)+")
+_NEW_BOOT = "Linux version"
+_NUMBERS = b"0123456789abcdefABCDEF "
+_ADDRESS_LENGTH = len("0000:00:00.0: AER: PCIe ")
+_AFTER_THE_ADDRESS = (": BAR ", "AER: ", "Bus Error", "aer_", "iommu", "AMD-Vi")
+
+
+def shortened(blocks: Iterable[str]) -> str:
+    """Each block ends with a whole line. Text that is no log stays as it is."""
+    head, middle, tail = "", [], ""
+    for block in blocks:
+        text = tail + block
+        if not head:
+            cut = text.find("\n", WHOLE_AT_EACH_END) + 1 or len(text)
+            head, text = text[:cut], text[cut:]
+        cut = text.rfind("\n", 0, max(len(text) - WHOLE_AT_EACH_END, 0)) + 1
+        middle.append(_thinned(text[:cut]))
+        tail = text[cut:]
+    return head + _thinned("".join(middle)) + tail
+
+
+def _thinned(text: str) -> str:
+    def thin(run: re.Match[str]) -> str:
+        if run.end() - run.start() < _WORTH_THINNING:
+            return run[0]
+        return "\n" + _NEW_BOOT.join(map(_without_repeats, run[0][1:-1].split(_NEW_BOOT))) + "\n"
+
+    return _RUN.sub(thin, text)
+
+
+def _without_repeats(run: str) -> str:
+    """Its ends, and the first and the last time that each device of each host logged each message."""
+    lines = run.split("\n")
+    kept = {0, len(lines) - 1}
+    hosts, skeletons = _hosts(run, lines), list[bytes]()
+    kept.update({host: at for at, host in enumerate(hosts)}.values())
+    left: Iterable[int] = range(len(lines))
+    for word in (each for each in KEYWORDS if each in run):
+        skeletons = skeletons or run.encode(errors="replace").translate(None, _NUMBERS).split(b"\n")
+        lead = _ADDRESS_LENGTH if word in _AFTER_THE_ADDRESS else 0
+        found = [at for at in left if word in lines[at]]
+        left = [at for at in left if word not in lines[at]]
+        # An address and an Xid's code come before the first comma; process ids and registers come after.
+        gists = [
+            (
+                skeletons[at],
+                lines[at][max(lines[at].find(word) - lead, 0) :].partition(",")[0],
+                hosts and hosts[at],
+            )
+            for at in found
+        ]
+        kept.update(dict(zip(gists, found, strict=True)).values())
+        kept.update(dict(zip(gists[::-1], found[::-1], strict=True)).values())
+    return "\n".join(lines[at] for at in sorted(kept))
+
+
+def _hosts(run: str, lines: list[str]) -> tuple[str, ...]:
+    """Each line's, or none where all have the same."""
+
+    def host(line: str) -> str:
+        before, found, _ = line.partition(" kernel:")
+        return before.rpartition(" ")[2] if found else ""
+
+    first = host(run[max((at := run.find(" kernel:")) - 256, 0) : at + 8]) if " kernel:" in run else ""
+    is_one = not first or run.count(" kernel:") == run.count(f" {first} kernel:")
+    return () if is_one else tuple(map(host, lines))

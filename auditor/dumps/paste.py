@@ -1,0 +1,69 @@
+"""Reads one text of one machine into a recording's entries, and says what it left out."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from auditor import pasting, wording
+from auditor.dumps import bug_report, hosts, pasted, unusable
+from auditor.errors import InputError, Unrecognised
+from auditor.recording import Entry
+
+_MOST_LINES_OF_PROSE = 4  # A greeting or a tool's own heading is not worth a note.
+
+
+class Paste(Struct):
+    entries: list[Entry]
+    notes: list[str] = []
+    host: str | None = None
+    cut_short: bool = False
+    is_one_machine: bool = False  # Whether its form vouches for that.
+
+
+def read(text: str, name: str, *, of_one_system: bool) -> Paste:
+    is_binary, text = "\0" in text[:4096], pasting.clean(text)
+    by_host = {"": text} if bug_report.is_bug_report(text) else hosts.split(text)
+    pastes = {host: _read_one(body, name) for host, body in by_host.items()}
+    named = [host for host, each in pastes.items() if host and each.entries]
+    # A system's own logs can hold a name that it had before.
+    if len(named) > 1 and not of_one_system:
+        raise InputError(
+            f"{name} describes different machines: {wording.listed(named)}. Give one, or use `dl-audit compare`"
+        )
+    if not (entries := [entry for each in pastes.values() for entry in each.entries]):
+        if not is_binary and (advice := next(filter(None, map(unusable.advice_on, by_host.values())), None)):
+            raise Unrecognised(name, advice, is_advice=True)
+        raise Unrecognised(
+            name, "is binary" if is_binary else "is in no known format" if text.strip() else "is empty"
+        )
+    silent = wording.listed(host for host, each in pastes.items() if host and not each.entries)
+    notes = [note for host, each in pastes.items() if each.entries or not host for note in each.notes]
+    labels = [host for host in named if hosts.is_host_name(host) and not of_one_system]
+    return Paste(
+        entries,
+        notes + [f"{name} holds no dump from {silent}."] * bool(silent),
+        next(filter(None, [*(each.host for each in pastes.values()), *labels]), None),
+        any(each.cut_short for each in pastes.values()),
+        any(each.is_one_machine for each in pastes.values()),
+    )
+
+
+def _read_one(text: str, name: str) -> Paste:
+    if bug_report.is_bug_report(text):
+        entries = list(bug_report.entries(text, name))
+        host = next((entry.value for entry in entries if entry.key.endswith("hostname")), None)
+        return Paste(entries, host=host, cut_short=not bug_report.is_whole(text), is_one_machine=True)
+    dumps, rest = pasted.dumps_in(text, name)
+    return Paste([Entry("dump", dump.format, value=dump.text) for dump in dumps], list(_notes(rest, name)))
+
+
+def _notes(rest: list[str], name: str) -> Iterator[str]:
+    unread = 0
+    for text in rest:
+        lines = sum(bool(line.strip()) for line in text.splitlines())
+        if advice := unusable.advice_on(text):
+            yield f"Part of {name} is left out: it {advice}."
+        elif lines > _MOST_LINES_OF_PROSE:
+            unread += lines
+    if unread:
+        yield f"{unread} lines of {name} are in no known format, and are left out."

@@ -1,0 +1,82 @@
+"""Bytes as they are unpacked, within a limit."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from auditor.errors import InputError, Unrecognised
+
+MAX_BYTES = 256 << 20
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[Any], Any]]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"BZh": ("bzip2", bz2.open),
+    b"\xfd7zXZ\0": ("xz", lzma.open),
+}
+_UNREAD = {b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf\x27\x1c": "7-Zip", b"Rar!\x1a\x07": "RAR"}
+
+
+class Budget:
+    """What one input may still unpack to, with all that is nested in it."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._left = name, MAX_BYTES
+
+    def require(self, byte_count: int) -> None:
+        if byte_count > self._left:
+            raise InputError(f"{self._name} is over the limit of {MAX_BYTES >> 20} MiB, unpacked")
+
+    def spend(self, byte_count: int) -> None:
+        self.require(byte_count)
+        self._left -= byte_count
+
+
+class Metered(io.RawIOBase):
+    """Fills each read, so that the start of a pipe can be peeked at, and ends quietly where a file was cut."""
+
+    def __init__(self, file: Any, name: str, budget: Budget | None, packing: str = "") -> None:
+        self._file, self._name, self._budget, self._packing = file, name, budget, packing
+        self.cut_short = self._has_begun = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        filled = 0
+        while filled < len(buffer) and (chunk := self._next(len(buffer) - filled)):
+            buffer[filled : filled + len(chunk)] = chunk
+            filled += len(chunk)
+        if self._budget:
+            self._budget.spend(filled)
+        return filled
+
+    def _next(self, size: int) -> bytes:
+        try:
+            chunk: bytes = b"" if self.cut_short else self._file.read1(size)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            # A bug report that hung part-way is still worth reading; bytes that fail their checksum are not.
+            if isinstance(error, EOFError) and self._has_begun:
+                self.cut_short = True
+                return b""
+            if isinstance(error, OSError) and error.strerror:
+                raise InputError(f"cannot read {self._name}: {error.strerror}") from error
+            raise InputError(f"{self._name} is a damaged {self._packing} file ({error})") from error
+        self._has_begun = True
+        return chunk
+
+
+def unpacked(file: Any, name: str, budget: Budget, *, is_counted: bool) -> "io.BufferedReader[Metered]":
+    """The file's content, whether it is compressed or not. An archive's members have been counted already."""
+    plain = io.BufferedReader(Metered(file, name, None))
+    start = plain.peek(8)
+    for magic, packing in _UNREAD.items():
+        if start.startswith(magic):
+            raise Unrecognised(name, f"is packed with {packing}; unpack it first", is_advice=True)
+    for magic, (packing, open_packed) in _COMPRESSIONS.items():
+        if start.startswith(magic):
+            return io.BufferedReader(Metered(open_packed(plain), name, budget, packing))
+    return io.BufferedReader(Metered(plain, name, None if is_counted else budget))

@@ -1,0 +1,17 @@
+"""The commands that gather evidence, and how several make one."""
+
+from collections.abc import Iterable
+
+LIVE, UNDER_LOAD, OVER_A_MINUTE = (
+    "sudo dl-audit now",
+    "sudo dl-audit now --load 30",
+    "sudo dl-audit now --window 60",
+)
+
+
+def as_one(commands: Iterable[str], *, is_live: bool) -> str | None:
+    """Whoever sent a dump may lack dl-audit, so they are asked for more dumps while any would help."""
+    wanted = sorted(set(commands))
+    if not is_live and (dumps := [each for each in wanted if "dl-audit" not in each]):
+        return f"({'; '.join(dumps)}) >more.txt 2>&1"
+    return next((each for each in (UNDER_LOAD, OVER_A_MINUTE) if each in wanted), LIVE if wanted else None)

@@ -1,0 +1,136 @@
+"""What the kernel logged."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from auditor.model.driver import Recovery
+
+
+class Logged(Enum):
+    """What a message tells. Where a finding quotes the words, they follow the GPU's name."""
+
+    BOOT = "boot"
+    DRIVER_LOADED = "driver loaded"
+    NAMED = "named"
+    STARTED = "started"
+    PASSED_THROUGH = "passed through"
+    NONE_STARTED = "none started"
+    START_FAILED = "start failed"
+    NO_FIRMWARE = "no firmware"
+    NEEDS_OPEN_MODULE = "needs the open module"
+    NEEDS_CLOSED_MODULE = "needs the proprietary module"
+    UNSUPPORTED = "unsupported"
+    UNPOWERED = "unpowered"
+    HELD = "held by another driver"
+    BAR_REJECTED = "BAR rejected"
+    LIBRARY_MISMATCH = "library mismatch"
+    MODULE_MISMATCH = "module mismatch"
+    BAR_UNASSIGNED = "BAR unassigned"
+    BAR_ASSIGNED = "BAR assigned"
+    XID = "Xid"
+    LOST = "fell off the bus"
+    HARDWARE_ERROR = "had an uncorrectable hardware error"
+    WORN_OUT = "passed its limit of bad memory pages"
+    OVERHEATED = "overheated"
+    RESET_FAILED = "could not be reset"
+    RESET_DONE = "was reset"
+    HANG = "hung"
+    THROTTLED = "throttled"
+    PCIE_CORRECTED = "corrected PCIe error"
+    PCIE_NON_FATAL = "non-fatal PCIe error"
+    PCIE_FATAL = "had a fatal PCIe error"
+    PCIE_RECOVERED = "PCIe recovered"
+    PCIE_UNRECOVERED = "PCIe unrecovered"
+    IOMMU_DEFAULT = "IOMMU default"
+    IOMMU_GROUP = "IOMMU group"
+    IOMMU_FAULT = "IOMMU fault"
+
+
+# Why a driver did not start, the most telling first.
+START_FAILURES = (
+    Logged.BAR_REJECTED,
+    Logged.UNPOWERED,
+    Logged.NEEDS_OPEN_MODULE,
+    Logged.NEEDS_CLOSED_MODULE,
+    Logged.UNSUPPORTED,
+    Logged.HELD,
+    Logged.NO_FIRMWARE,
+    Logged.START_FAILED,
+    Logged.NONE_STARTED,
+)
+
+
+class Event(Struct, frozen=True):
+    kind: Logged
+    address: str  # Empty where the message names no device.
+    line: str
+    details: tuple[str, ...] = ()
+    vendor: int | None = None  # Set where the message shows the device to be this vendor's GPU.
+    seconds: float | None = None  # Since the boot.
+    date: float | None = None  # On the log's own clock, whose zone and even year may be unknown.
+
+    @property
+    def name(self) -> str:
+        return f"{self.address} {self.kind.value} at {self.seconds}"
+
+
+class Xid(Struct, frozen=True):
+    address: str
+    code: int
+    line: str
+    from_switch: bool = False
+    fatal: bool | None = None  # Where the line says.
+    recovery: Recovery | None = None  # Likewise.
+    seconds: float | None = None
+    date: float | None = None
+    source: str = "kernel-log"
+
+    @property
+    def event(self) -> str:
+        return f"{self.address} Xid {self.code} at {self.seconds}"
+
+
+class LoggedErrors(Struct):
+    """One device's PCIe errors. The counts are lower bounds: the kernel leaves repeats out, and so do we."""
+
+    correctable: int = 0
+    uncorrectable: int = 0
+    last_minute: int = 0
+    latest_uncorrectable: Event | None = None
+    fatal: Event | None = None  # Unless the link was seen to recover.
+    recovery_failed: bool = False
+
+
+class Boot(Struct):
+    """One boot's messages, without those that a later one took back."""
+
+    events: dict[str, list[Event]] = {}  # By address, the oldest first.
+    xids: list[Xid] = []
+    errors: dict[str, LoggedErrors] = {}
+    has_start: bool = False  # Whether it goes back to the boot, or to the loading of the GPUs' driver.
+
+    def of(self, address: str, *kinds: Logged) -> list[Event]:
+        return [event for event in self.events.get(address, ()) if event.kind in kinds]
+
+    def latest(self, address: str, *kinds: Logged) -> Event | None:
+        return next(reversed(self.of(address, *kinds)), None)
+
+    def joined(self, other: "Boot") -> "Boot":
+        """Two views of one boot, such as the live log and a saved one."""
+        lines = {xid.line for xid in self.xids}
+        return Boot(
+            {a: other.events.get(a, []) + self.events.get(a, []) for a in other.events | self.events},
+            self.xids + [xid for xid in other.xids if xid.line not in lines],
+            other.errors | self.errors,
+            self.has_start or other.has_start,
+        )
+
+
+class KernelLog(Struct):
+    boot: Boot  # The latest.
+    earlier: list[Boot] = []
+    date: float | None = None  # Of its newest line.
+
+    def joined(self, other: "KernelLog") -> "KernelLog":
+        return KernelLog(self.boot.joined(other.boot), self.earlier + other.earlier, self.date or other.date)

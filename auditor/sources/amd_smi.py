@@ -1,0 +1,41 @@
+"""The JSON of `amd-smi static`, `metric`, `monitor` and `list`."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from auditor.model.claims import Claims
+from auditor.sources import amd_fields
+
+SIGN = re.compile(
+    r'\{\s*(?:"timestamp": *\d+,\s*)?"gpu": *\d{1,3},\s*"(?:asic|bus|bdf|usage|power\w*|clock|temperature|pcie|ecc'
+    r'|fan|mem_usage|vbios|limit|driver|board|vram|throttle|xcp|timestamp|hotspot_temperature|gfx\w*)"'
+)
+_MAX_DEPTH = 4
+
+
+def parse(text: str) -> Claims:
+    """Each GPU's object is decoded by itself, so that the list around them may take any form, or be cut."""
+    gpus, decoder, end, cut_short = [], json.JSONDecoder(), 0, False
+    while found := SIGN.search(text, end):
+        try:
+            gpu, end = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError):
+            cut_short = True
+            break
+        if isinstance(gpu["gpu"], int):
+            gpus.append(amd_fields.Fields("amd-smi", gpu["gpu"], dict(_flattened(gpu, ()))))
+    claims = amd_fields.claims("amd-smi", gpus)
+    claims.cut_short |= cut_short
+    return claims
+
+
+def _flattened(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    if not isinstance(value, dict):
+        yield ".".join(path), str(value)
+    elif "value" in value:
+        yield ".".join(path), str(value["value"])
+    elif len(path) < _MAX_DEPTH:
+        for name, child in value.items():
+            yield from _flattened(child, (*path, name))

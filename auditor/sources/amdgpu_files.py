@@ -1,0 +1,47 @@
+"""One GPU's files under amdgpu. Other open drivers share those of hwmon."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from auditor.facts import Fact, Gap, first, unknown
+from auditor.recording import Reader
+from auditor.sources import gpu_metrics
+from auditor.sources.sysfs import DEVICES
+
+T = TypeVar("T")
+NOT_GIVEN = unknown(
+    Gap.UNSUPPORTED, "This GPU's driver does not publish that reading in sysfs.", "Use the vendor's tool."
+)
+# Anyone may read these files, so a refusal is no matter of rights.
+_RESETTING = unknown(
+    Gap.FAILED, "The driver refuses to read the GPU, as it does during a reset.", "Audit again."
+)
+
+
+class GpuFiles:
+    def __init__(self, reader: Reader, address: str) -> None:
+        self.reader, self.address, self.base = reader, address, f"{DEVICES}/{address}"
+
+    def text(self, name: str, convert: Callable[[str], T | None]) -> Fact[T]:
+        return _or_not_given(self.reader.text(f"{self.base}/{name}").map(convert))
+
+    def sensor(self, name: str, convert: Callable[[str], T | None]) -> Fact[T]:
+        chip = self.reader.listing(f"{self.base}/hwmon").map(lambda names: names[0])
+        return self.text(f"hwmon/{chip.value}/{name}", convert) if chip.known else NOT_GIVEN
+
+    def celsius(self, labels: tuple[str, ...], reading: str, default: int | None = None) -> Fact[int]:
+        """Of the first sensor that has one of these labels."""
+        numbers = {self.sensor(f"temp{n}_label", str).maybe: n for n in (1, 2, 3)}
+        if not (number := next((numbers[label] for label in labels if label in numbers), default)):
+            return NOT_GIVEN
+        return self.sensor(
+            f"temp{number}_{reading}",
+            lambda millis: round(int(millis) / 1000) if 0 < int(millis) < 200_000 else None,
+        )
+
+    def metrics(self) -> Fact[gpu_metrics.Table]:
+        return _or_not_given(self.reader.binary(f"{self.base}/gpu_metrics").map(gpu_metrics.decode))
+
+
+def _or_not_given(fact: Fact[T]) -> Fact[T]:
+    return _RESETTING if fact.gap is Gap.DENIED else first(fact, NOT_GIVEN)

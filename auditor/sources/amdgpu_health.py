@@ -1,0 +1,66 @@
+"""amdgpu's counters and settings.
+
+`xgmi_error` is never read: a read clears the hardware's count.
+"""
+
+import re
+
+from auditor.facts import Fact, Gap, first, unknown
+from auditor.model.driver import GpuHealth, Remap, blank
+from auditor.sources.amdgpu_files import NOT_GIVEN, GpuFiles
+from auditor.sources.gpu_metrics import Field
+
+_XGMI_COUNTS = "xgmi_wafl_err_count"
+_LINK_ACTIVE = 1
+_UNREADABLE = unknown(Gap.FAILED, "The driver could not query the GPU's error counts.", "Audit again.")
+_NO_LINK_STATES = unknown(
+    Gap.ABSENT, "This amdgpu does not tell the state of xGMI links.", "A newer one does, on MI300 and later."
+)
+
+
+def health(files: GpuFiles) -> GpuHealth:
+    readings, metrics = blank(GpuHealth, NOT_GIVEN), files.metrics()
+    readings.manual_fans = files.sensor("pwm1_enable", lambda mode: int(mode) == 1)
+    readings.limit_watts = files.sensor("power1_cap", watts)
+    replays = metrics.map(lambda table: table[Field.REPLAYS][0])
+    readings.replays = first(files.text("pcie_replay_count", int), replays)
+    readings.link_recoveries = metrics.map(lambda table: table[Field.RECOVERIES][0])
+    listing = files.reader.listing(f"{files.base}/ras")
+    blocks = [name for name in listing.maybe or () if name.endswith("_err_count")]
+    if memories := [name for name in blocks if name != _XGMI_COUNTS]:
+        readings.corrected_errors = _total(files, memories, "ce")
+        readings.uncorrected_errors = _total(files, memories, "ue|de")  # A deferred error has lost data too.
+        readings.remap = files.text("ras/gpu_vram_bad_pages", _bad_pages)
+    elif listing.gap not in (None, Gap.ABSENT, Gap.NOT_RECORDED):
+        readings.corrected_errors = readings.uncorrected_errors = _UNREADABLE
+    states = metrics.map(lambda table: sum(state == _LINK_ACTIVE for state in table[Field.XGMI_STATUS]))
+    in_hive = files.text("xgmi_hive_info/xgmi_hive_id", lambda text: int(text) or None).known
+    if states.maybe or in_hive:
+        readings.xgmi_links = states if states.known else _NO_LINK_STATES
+        if _XGMI_COUNTS in blocks:
+            readings.xgmi_corrected_errors = _total(files, [_XGMI_COUNTS], "ce")
+            readings.xgmi_uncorrected_errors = _total(files, [_XGMI_COUNTS], "ue")
+    return readings
+
+
+def watts(microwatts: str) -> float | None:
+    return int(microwatts) / 1e6 or None
+
+
+def _total(files: GpuFiles, names: list[str], kinds: str) -> Fact[int]:
+    def count(text: str) -> int | None:
+        numbers = re.findall(rf"^(?:{kinds}): ([0-9]{{1,19}})", text, re.M)
+        return sum(map(int, numbers)) if numbers else None
+
+    counts = [files.text(f"ras/{name}", count) for name in names]
+    total = sum(each.maybe or 0 for each in counts)
+    # Some blocks never answer. The memory's must, for a total of zero to mean anything.
+    vital = [each for name, each in zip(names, counts, strict=True) if name.startswith(("umc", "xgmi"))]
+    is_whole = all(each.known for each in vital or counts)
+    return Fact(total, "sysfs", f"{files.address} ras {kinds}") if total or is_whole else _UNREADABLE
+
+
+def _bad_pages(text: str) -> Remap:
+    """Each is Reserved, Pending, or Failed to be."""
+    states = re.findall(r": ([RPF])$", text, re.M)
+    return Remap(0, len(states), "P" in states, "F" in states)

@@ -1,0 +1,54 @@
+"""`ibstat` and `ibstatus`: the RDMA adapters' ports.
+
+CA 'mlx5_0'
+        CA type: MT4129
+        Port 1:
+                State: Active
+"""
+
+import re
+
+from auditor.facts import Fact
+from auditor.model.claims import Claims
+from auditor.model.pci import Function, Port
+
+SIGN = re.compile(r"^[ \t]*(?:CA|Infiniband device) ('[\w.:-]{1,64}'(?: port [0-9]{1,3})?)", re.M)
+_PORT = re.compile(r"^[ \t]*Port ([0-9]{1,3}):$", re.M)
+MOST_FUNCTIONS = 4
+
+
+def parse(text: str) -> Claims:
+    claims = Claims("ibstat")
+    _, *pieces = SIGN.split(text)
+    cards: dict[str, list[Function]] = {}
+    for title, body in zip(pieces[::2], pieces[1::2], strict=True):
+        name, _, number = title.replace("'", "").partition(" port ")
+        blocks = [number, body] if number else _PORT.split(body)[1:]
+        ports = tuple(
+            filter(None, (_port(name, *block) for block in zip(blocks[::2], blocks[1::2], strict=True)))
+        )
+        claims.cut_short |= not ports or 2 * len(ports) < len(blocks)
+        if ports:
+            model = Fact(_field("CA type", body) or "RDMA adapter", "ibstat", f"{name} CA type")
+            function = Function("", name=model, ports=Fact(ports, "ibstat", name))
+            cards.setdefault(_field("System image GUID", body) or name, []).append(function)
+    for functions in cards.values():
+        # One card's functions share a GUID. So does everything in a paste whose GUIDs were blanked.
+        is_one_card = len(functions) in (2, MOST_FUNCTIONS) and len(cards) > 1
+        for group in [functions] if is_one_card else [[each] for each in functions]:
+            name = group[0].ports.value[0].name
+            claims.adapters[name] = (*claims.adapters.get(name, ()), *group)
+    return claims
+
+
+def _field(name: str, body: str) -> str:
+    return found[1] if (found := re.search(rf"^[ \t]*(?:{name}):[ \t]*(\S.*)", body, re.M | re.I)) else ""
+
+
+def _port(name: str, number: str, body: str) -> Port | None:
+    if not (layer := _field("link[ _]layer", body)) or layer not in ("InfiniBand", "IB", "Ethernet"):
+        return None
+    up = _field("state", body).lower().endswith("active")
+    # A port that is down still shows a rate, and it means nothing.
+    rate = re.match(r"[0-9]{1,5}(?:\.[0-9])?", _field("rate", body)) if up else None
+    return Port(name, int(number), up, float(rate[0]) if rate else None, layer != "Ethernet", rdma=True)

@@ -1,0 +1,138 @@
+"""Lines of the kernel's log, as dmesg, syslog, the journal and /dev/kmsg write them.
+
+[  123.456789] NVRM: ...
+[Sun Feb 23 16:24:18 2025] NVRM: ...
+2026-02-23T16:24:18+01:00 node1 kernel: [  123.456789] NVRM: ...
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from auditor import pasting
+from auditor.model.log import Logged
+from auditor.sources.log_messages import KEYWORDS, SPREAD, event_in
+
+NO_YEAR = 1904  # A leap year, in which no kernel ran.
+MAX_LINE, MAX_SPREAD_LINES = 300, 12
+_CLOCK = r"\d\d:\d\d:\d\d"
+_MONTH = r"[^\W\d]{3,9}\.?|\d{1,2}[月월]"
+DATE = rf"(?:(?:\w{{3}} )?\d{{4}}-\d\d-\d\d[T ]{_CLOCK}\S*(?: [A-Z]{{3,5}})?|(?:{_MONTH}) +\d{{1,2}} {_CLOCK}\S*)"
+STAMP = (
+    rf"(?:{DATE}(?<!,) |(?:<\d{{1,3}}>|\w{{1,6}} *:\w{{1,6}} *: )?\[[^][\n]{{0,30}}\d[.:]\d\d[^][\n]{{0,30}}\]"
+    rf"|\d{{1,3}},\d+,\d+,[-c+]|kern +:\w+ *: |\d{{10}}\.\d{{6}} )"
+)
+_STAMPED = re.compile(rf"[ \t]*{STAMP}")
+_DEVICE_MESSAGE = r"[\w-]{1,40} [0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]: "
+_OPENING = (
+    rf"NVRM[: ]|(?:nvidia[\w-]{{0,20}}|amdgpu|AMD-Vi|DMAR|iommu): |{_DEVICE_MESSAGE}|\[drm[]:]"
+    r"|(?:\{\d+\})?\[Hardware Error\]|Linux version \d|S?Xid \("
+)
+_MESSAGE = re.compile(rf"(?<![\w-])(?:{_OPENING})|^-- (?:Boot|Reboot) ")
+_RECORD = re.compile(rf"[ \t]*(?:{STAMP}|{_OPENING}|kernel: |-- |[A-Z_]+=)")
+LOG_LINE = re.compile(rf"^[ \t]*(?:{STAMP}|NVRM: |kernel: |{_DEVICE_MESSAGE}).*\n?", re.M)
+SIGN = re.compile(
+    r"^[ \t]*(?:<\d{1,3}>)?\[ *\+?\d{1,10}\.\d{6}\][ \[]|^[ \t]*\[[^\]\n]{3,20} +\d{1,2} [\d:]{8} \d{4}\] "
+    rf"|(?:^| )kernel: |^\d{{1,3}},\d+,\d+,[-c+][^;\n]{{0,80}};|NVRM: |SXid \(PCI|(?:^|[ \]]){_DEVICE_MESSAGE}"
+    r"|nvidia-modeset: |DMAR: \[|AMD-Vi: |\[Hardware Error\]",
+    re.M,
+)
+_KEYWORD = re.compile("|".join(map(re.escape, KEYWORDS)))
+_UPTIME = re.compile(r"\[ *(\d{1,10}\.\d{3,6})[] ]|^\d{1,3},\d+,(\d{1,16}),")
+_ISO = re.compile(rf"((?:19|20)\d\d-\d\d-\d\d)[T ]({_CLOCK})")
+_NAMED = re.compile(rf"({_MONTH}) +(\d{{1,2}}) ({_CLOCK})\S*(?: ((?:19|20)\d\d)\])?")
+_UNIX = re.compile(r"(\d{10})\.\d{6} ")
+_ESCAPED_BREAK = re.compile(r" *(?:#012|\\x0a|\\n) *NVRM:")
+# How the months' names start in English, German, French, Spanish, Italian, Portuguese, Dutch and Russian.
+_MONTHS = (
+    "jan ene gen янв", "feb fév fev фев", "mar mär mrt мар", "apr avr abr апр", "may mai mag mei maj мая май",
+    "jun juin giu июн", "jul juil lug июл", "aug aoû ago авг", "sep set сен", "oct okt ott out окт", "nov ноя",
+    "dec dez déc dic дек",
+)  # fmt: skip
+
+
+class Line(NamedTuple):
+    text: str  # Empty in a line that is kept only for its time.
+    seconds: float | None = None  # Since the boot.
+    date: datetime | None = None
+
+    def __str__(self) -> str:
+        """As recordings keep it, without the host's name."""
+        date = f"{self.date.isoformat()} " if self.date else ""
+        return f"{date}{'' if self.seconds is None else f'[{self.seconds:.6f}] '}{self.text}"
+
+
+def _month(name: str) -> int:
+    if name[0].isdecimal():
+        return int(name[:-1])
+    return next(
+        (n for n, starts in enumerate(_MONTHS, 1) if name.lower().startswith(tuple(starts.split()))), 0
+    )
+
+
+def _date(head: str) -> datetime | None:
+    try:
+        if found := _ISO.search(head):
+            return datetime.fromisoformat(f"{found[1]}T{found[2]}")
+        if found := _NAMED.search(head):
+            month, day, clock, year = found.groups(str(NO_YEAR))
+            return datetime.fromisoformat(f"{year}-{_month(month):02}-{day:0>2}T{clock}")
+    except ValueError:
+        return None
+    return datetime(1970, 1, 1) + timedelta(seconds=int(found[1])) if (found := _UNIX.match(head)) else None
+
+
+def _parse(raw: str) -> Line:
+    raw = raw.strip()[: 3 * MAX_LINE]
+    # A host can be named after a driver.
+    opening = _MESSAGE.search(raw, max(raw.find("kernel: ", 0, 120), 0))
+    head, text = (raw[: opening.start()], raw[opening.start() :]) if opening else (raw[:100], "")
+    uptime = _UPTIME.search(head)
+    seconds = (float(uptime[1]) if uptime[1] else int(uptime[2]) / 1e6) if uptime else None
+    return Line(_ESCAPED_BREAK.sub("", text)[:MAX_LINE], seconds, _date(head))
+
+
+def _whole_messages(lines: list[Line]) -> Iterator[Line]:
+    for position, line in enumerate(lines):
+        if spread := next((each for each in SPREAD if each[0].search(line.text)), None):
+            opening, later = spread
+            for at, following in enumerate(lines[position + 1 : position + MAX_SPREAD_LINES], position + 1):
+                if opening.search(following.text):
+                    break
+                if found := later.search(following.text):
+                    line = line._replace(text=f"{line.text} {found[1]}"[:MAX_LINE])
+                    lines[at] = following._replace(text="")
+                elif line.text.startswith("NVRM"):
+                    break
+        yield line
+
+
+def relevant(raw_lines: Iterable[str]) -> Iterator[Line]:
+    """The lines that checks read. The rest stay out of recordings."""
+    named = set()
+    for line in _whole_messages([_parse(raw) for raw in raw_lines if _KEYWORD.search(raw)]):
+        if not (event := event_in(line.text)):
+            continue
+        if event.kind is Logged.BOOT:
+            yield line._replace(text="Linux version 0")  # The rest names whoever built the kernel.
+        elif event.kind is not Logged.NAMED:
+            yield line
+        elif event.address not in named:
+            named.add(event.address)
+            yield line
+
+
+def in_dump(text: str) -> list[Line]:
+    """The relevant lines, between the first and the last, whose times show when the log was kept."""
+    raw_lines = pasting.unwrapped(text, _RECORD.match)
+    ends = (next(filter(_STAMPED.match, each), "") for each in (raw_lines, reversed(raw_lines)))
+    first, last = (_parse(raw)._replace(text="") for raw in ends)
+    lines = list(relevant(raw_lines))
+    # Without dates, a fall in the time may be only the next grep of the same boot.
+    follows = last.date or not lines or (last.seconds or 0) >= (lines[-1].seconds or 0)
+    return [*([first] if first.date else []), *lines, *([last] if follows and last != Line("") else [])]
+
+
+def condensed(text: str) -> str:
+    return "".join(f"{line}\n" for line in in_dump(text))

@@ -1,0 +1,122 @@
+"""The kernel's messages that the checks read, and what each one tells."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from auditor.model import pci
+from auditor.model.log import Event, Logged
+from auditor.model.pci import ATI, NVIDIA
+
+
+class Message(NamedTuple):
+    kind: Logged
+    pattern: str  # Its groups are the event's details.
+    vendor: int | None = None
+
+
+_DEVICE = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
+_VERSION = r"(\d[\d.]*\d)"
+_PROBE_FAILED = r"(?:: probe of \S+| \S+ probe with driver \w+) failed"
+_NO_BAR = r"no space|failed to assign|can't assign"
+_BY_FIRMWARE = r".*PCIe error.*device_id"
+
+# The first that matches counts. A message that names no vendor takes that of the driver that logged it.
+MESSAGES = (
+    Message(Logged.BOOT, r"Linux version \d|^-- (?:Boot|Reboot) "),
+    Message(Logged.XID, r"SXid \(PCI"),
+    Message(Logged.XID, r"Xid \((?:PCI:)?[0-9a-fA-F]{4}", NVIDIA),
+    Message(Logged.LOST, r"fallen off the bus", NVIDIA),
+    Message(Logged.LOST, r"^amdgpu .*device lost from bus"),
+    Message(Logged.LOST, r"^(?:nvidia|amdgpu) .*power state from D3\w+ to D0.*inaccessible"),
+    # Starting the driver.
+    Message(Logged.DRIVER_LOADED, r"NVRM: loading"),
+    Message(Logged.STARTED, r"Initialized nvidia-drm .* for \w+:", NVIDIA),
+    Message(Logged.STARTED, r"Initialized amdgpu .* for \w+:", ATI),
+    Message(Logged.LIBRARY_MISMATCH, rf"API mismatch: the client(?:.*?version {_VERSION})?(?:.*version {_VERSION})?"),
+    Message(Logged.MODULE_MISMATCH, rf"^nvidia.*Version mismatch: (\S+\({_VERSION}\)) (\S+)"),
+    Message(Logged.MODULE_MISMATCH, r"^nvidia(?:[_-]uvm|[_-]modeset)?: (?:version magic|disagrees about version)"),
+    Message(Logged.PASSED_THROUGH, r"NVRM: .*already bound to (vfio-pci|pci-stub)"),
+    Message(Logged.HELD, r"NVRM: .*already bound to ([\w-]+)"),
+    Message(Logged.HELD, r"probe routine was not called|NVRM: request_mem_region failed"),
+    Message(Logged.BAR_REJECTED, r"PCI I/O region assigned to your NVIDIA|NVRM: BAR\d is 0M|NVRM: .*above 4 ?GB"),
+    Message(Logged.UNPOWERED, r"NVRM: .*necessary power cables"),
+    Message(Logged.NEEDS_OPEN_MODULE, r"NVRM: .*requires use of the NVIDIA open"),
+    Message(Logged.NEEDS_CLOSED_MODULE, r"NVRM: .*(?:not supported by open|Open nvidia.ko is only ready)"),
+    Message(Logged.UNSUPPORTED, r"NVRM: .*(?:not supported by the|supported through the NVIDIA \S+ Legacy)"),
+    Message(Logged.NO_FIRMWARE, r"firmware(?: load for|: failed to load) ((?:nvidia|amdgpu)/\S+)"),
+    Message(Logged.NO_FIRMWARE, r"NVRM: .*No firmware image found"),
+    Message(Logged.START_FAILED, r"RmInitAdapter failed!? (\(\S+\))", NVIDIA),
+    Message(Logged.START_FAILED, rf"RmInitAdapter failed|rm_init_adapter.* failed|^nvidia{_PROBE_FAILED}", NVIDIA),
+    Message(Logged.START_FAILED, rf"^amdgpu(?:{_PROBE_FAILED}|.*Fatal error during GPU init)"),
+    Message(Logged.NONE_STARTED, r"None of the NVIDIA .*were initialized|NVRM: No NVIDIA .*probed"),
+    Message(Logged.BAR_UNASSIGNED, rf": BAR ([0-5])\b(?!.*\[io ).*(?:{_NO_BAR})"),
+    Message(Logged.BAR_ASSIGNED, r": BAR ([0-5])\b.*assigned"),
+    # amdgpu at work. A ring's reset that fails is followed by a reset of the whole GPU.
+    Message(Logged.HARDWARE_ERROR, r"^amdgpu.* [1-9]\d* (?:new )?uncorrectable hardware errors detected"),
+    Message(Logged.HARDWARE_ERROR, r"^amdgpu.*uncorrectable hardware error\("),
+    Message(Logged.HARDWARE_ERROR, r"^amdgpu.*(?:GPU reset for \w+ RAS poison|[Pp]oison is consumed)"),
+    Message(Logged.WORN_OUT, r"^amdgpu.*(?:RAS records:\d+ exceed|bad pages \d+ reaches) threshold"),
+    Message(Logged.OVERHEATED, r"^amdgpu.*(?:GPU over temperature range|HW Critical Temperature Fault)"),
+    Message(Logged.RESET_FAILED, r"^amdgpu.*(?:(?:GPU|ASIC) reset(?:\(\d+\))? failed|GPU Recovery Failed)"),
+    Message(Logged.RESET_FAILED, r"^amdgpu.*GPU reset end with ret = -\d"),
+    Message(Logged.RESET_DONE, r"^amdgpu.*GPU reset\(\d+\) succeeded"),
+    Message(Logged.HANG, r"amdgpu.*(?:ring \S+ timeout|GPU reset begin|MES failed to respon)", ATI),
+    Message(Logged.THROTTLED, r"^amdgpu.*GPU thermal throttling temperature reached"),
+    Message(Logged.THROTTLED, r"^amdgpu.*GPU is throttled.*(?:Thermal|thm|Prochot)"),
+    # PCIe errors. Where the firmware handles them, one error is told twice; the detail names the teller.
+    Message(Logged.PCIE_CORRECTED, r"(PCIe Bus Error): severity=Correct"),
+    Message(Logged.PCIE_FATAL, r"(PCIe Bus Error): severity=Uncorrect\w+ \(Fatal"),
+    Message(Logged.PCIE_NON_FATAL, r"(PCIe Bus Error): severity=Uncorrect"),
+    Message(Logged.PCIE_CORRECTED, rf"(event severity): corrected{_BY_FIRMWARE}"),
+    Message(Logged.PCIE_NON_FATAL, rf"(event severity): recoverable{_BY_FIRMWARE}"),
+    Message(Logged.PCIE_FATAL, rf"(event severity): fatal{_BY_FIRMWARE}"),
+    Message(Logged.PCIE_NON_FATAL, r"(aer_status).*aer_uncor_severity"),
+    Message(Logged.PCIE_CORRECTED, r"(aer_status)"),
+    Message(Logged.PCIE_UNRECOVERED, r"AER: (?:can't recover|([Dd]evice recovery failed))"),
+    Message(Logged.PCIE_RECOVERED, r"AER: [Dd]evice recovery successful"),
+    Message(Logged.IOMMU_FAULT, r"AMD-Vi: Event logged \[IO_PAGE_FAULT|DMAR: ?\[DMA (?:Read|Write).*Request device"),
+    Message(Logged.IOMMU_DEFAULT, r"Default domain type: (\w+)"),
+    Message(Logged.IOMMU_GROUP, r"Adding to iommu group"),
+    Message(Logged.NAMED, rf"^(?:(?:nvidia|nouveau|amdgpu) |NVRM: GPU (?:at )?(?:PCI:)?){_DEVICE}"),
+)  # fmt: skip
+
+# Every message holds one of these, which are much quicker to look for.
+KEYWORDS = (
+    "NVRM", "nvidia", "amdgpu", "nouveau", "Xid", "fallen", ": BAR ", "AER: ", "Bus Error", "aer_",
+    "Hardware Error", "iommu", "AMD-Vi", "DMAR", "Linux version", "-- ",
+)  # fmt: skip
+# Messages that run over several lines: how each opens, and how its later lines go.
+SPREAD = (
+    (
+        re.compile(r"^NVRM: (?:The NVIDIA (?!probe)|API mismatch|This PCI I/O|This is a 64-bit)"),
+        re.compile(r"NVRM: (?!loading|rm_)([a-z(].*|(?:BAR|NVIDIA ).*)"),
+    ),
+    (re.compile("event severity: "), re.compile(r"\[Hardware Error\]: +((?:section_type|device_id): .*)")),
+    (re.compile("aer_status: "), re.compile(r"(aer_uncor_severity.*)")),
+)
+# A wrapped line can lose the space at its break.
+_COMPILED = [(re.compile(re.sub(r" (?![?*+])", " ?", each.pattern)), each) for each in MESSAGES]
+_VENDORS = {
+    "NVRM:": NVIDIA,
+    "nvidia": NVIDIA,
+    "nvidia:": NVIDIA,
+    "nouveau": NVIDIA,
+    "amdgpu": ATI,
+    "amdgpu:": ATI,
+}
+_ADDRESS = re.compile(rf"{_DEVICE}(?:\.[0-7])?")
+# An IOMMU names the device that made the request.
+_REQUESTER = re.compile(r"device[= ]\[?((?:\w{4}:)?(?:0x)?\w\w:(?:0x)?\w\w\.[0-7])")
+
+
+@lru_cache(maxsize=1024)
+def event_in(text: str) -> Event | None:
+    for pattern, message in _COMPILED:
+        if found := pattern.search(text):
+            requester = _REQUESTER.search(text) if message.kind is Logged.IOMMU_FAULT else None
+            named = requester[1].replace("0x", "") if requester else next(iter(_ADDRESS.findall(text)), "")
+            vendor = message.vendor or _VENDORS.get(text.partition(" ")[0])
+            details = tuple(group or "" for group in found.groups())
+            return Event(message.kind, pci.parse_address(named) or "", text, details, vendor)
+    return None

@@ -1,0 +1,96 @@
+"""rocm-smi: its table, its `GPU[0] : name: value` lines, and its JSON.
+
+GPU  Temp   AvgPwr  SCLK     MCLK    Fan    Perf  PwrCap  VRAM%  GPU%
+0    48.0c  110.0W  1528Mhz  945Mhz  40.0%  auto  220.0W    0%   99%
+
+Its PCIe level is a power state, and on a card with its own switch not even of the slot's link. It is not read.
+"""
+
+import re
+from collections.abc import Iterator
+
+from auditor.model.claims import Claims
+from auditor.sources import amd_fields
+from auditor.sources.amd_fields import Fields
+
+_HEADER = r"^[ \t]*(?:GPU|Device) +.{0,60}\bTemp\b.{0,80}\bSCLK\b.*"
+_LISTED = r"^[ \t]*GPU\[([0-9]{1,3})\][ \t]*: "
+TEXT_SIGN = re.compile(
+    rf"^[ \t]*=+ *(ROCm System Management Interface)|{_HEADER}|^[ \t]*GPU\[\d+\][ \t]*: ", re.M
+)
+JSON_SIGN = re.compile(r'"(card[0-9]{1,3})": *\{')
+_PAIR = re.compile(r'"([^"\n]{1,80})": *"([^"\n]{0,200})"')
+_COLUMNS = {
+    "Temp": "temperature.edge", "AvgPwr": "power.socket_power", "Power": "power.socket_power",
+    "SCLK": "clock.gfx_0.clk", "Fan": "fan.usage", "PwrCap": "limit.socket_power", "GPU%": "usage.gfx_activity",
+    "DID": "asic.device_id",
+}  # fmt: skip
+_NAMES = {
+    "temperature (sensor edge) (c)": "temperature.edge",
+    "temperature (sensor junction) (c)": "temperature.hotspot",
+    "temperature (sensor memory) (c)": "temperature.mem",
+    "average graphics package power (w)": "power.socket_power",
+    "current socket graphics package power (w)": "power.socket_power",
+    "max graphics package power (w)": "limit.socket_power",
+    "sclk clock speed:": "clock.gfx_0.clk",
+    "gpu use (%)": "usage.gfx_activity",
+    "fan speed (%)": "fan.usage",
+    "fan rpm": "fan.rpm",
+    "pcie replay count": "pcie.replay_count",
+    "pci bus": "bus.bdf",
+    "card series": "asic.market_name",
+    "device name": "asic.market_name",
+    "device id": "asic.device_id",
+    "gpu id": "asic.device_id",
+    "serial number": "board.product_serial",
+    "vbios version": "vbios.part_number",
+}
+
+
+def parse_text(text: str) -> Claims:
+    listed: dict[int, list[tuple[str, str]]] = {}
+    for index, name, value in re.findall(rf"{_LISTED}(.{{1,80}}?): (.*)", text, re.M):
+        listed.setdefault(int(index), []).append((name, value))
+    gpus = [*_rows(text), *(_named(index, pairs) for index, pairs in listed.items())]
+    return amd_fields.claims("rocm-smi", gpus)
+
+
+def parse_json(text: str) -> Claims:
+    """Pair by pair, since it repeats keys, and so that a cut file gives what it has."""
+    _, *pieces = JSON_SIGN.split(text)
+    # Its keys are numbers of DRM cards, which need not start at 0.
+    gpus = [_named(index, _PAIR.findall(body.partition("}")[0])) for index, body in enumerate(pieces[1::2])]
+    claims = amd_fields.claims("rocm-smi", gpus)
+    claims.cut_short |= not re.search(r"\}\s*\}", pieces[-1] if pieces else "")
+    return claims
+
+
+def _named(index: int, pairs: list[tuple[str, str]]) -> Fields:
+    values = {_NAMES[name.lower()]: value.strip() for name, value in pairs if name.lower() in _NAMES}
+    for name, value in pairs:
+        if name == "VRAM Total Memory (B)" and re.fullmatch("[0-9]{1,15}", value):
+            values["vram.size"] = str(int(value) >> 20)
+    return Fields("rocm-smi", index, values)
+
+
+def _words(line: str) -> list[str]:
+    """One for each column, some of which hold several values."""
+    line = re.sub(r"\[[^]]*\]", lambda cell: cell[0].replace(" ", ""), line)
+    return re.sub(r", +", ",", re.sub(r" \(\w+\)| OD\b", "", line)).split()
+
+
+def _rows(text: str) -> Iterator[Fields]:
+    columns: list[str] = []
+    for line in text.splitlines():
+        if re.match(_HEADER, line):
+            columns = _words(line)
+        elif columns and (index := re.match(r"[ \t]*([0-9]{1,3}) .*\d(?:°?[Cc]|W|Mhz|%)", line)):
+            # A cell such as "Not supported" shifts those after it, and a cut one may have lost digits.
+            cells = _words(line)
+            pairs = list(zip(columns, cells, strict=False))
+            if len(cells) != len(columns):
+                pairs = [(name, cell) for name, cell in pairs if name == "Temp" and cell[-1] in "cC"]
+            values = {_COLUMNS[name]: cell for name, cell in pairs[::-1] if name in _COLUMNS}
+            if model := re.match(r"[ \d]+\[?(0x[0-9a-f]{4})\b", line):
+                values["asic.device_id"] = model[1]
+            yield Fields("rocm-smi", int(index[1]), values)

@@ -1,0 +1,79 @@
+"""The table that plain `nvidia-smi` prints.
+
+|   0  Tesla V100S-PCI...  Off  | 00000000:00:05.0 Off |                    0 |
+| N/A   52C    P0   210W / 250W |   5120MiB / 32510MiB |    100%      Default |
+"""
+
+import re
+
+from auditor import pasting
+from auditor.facts import Fact
+from auditor.model import pci
+from auditor.model.claims import Claims
+from auditor.model.driver import Complaint, Driver, Fault
+from auditor.model.window import Checkup, Sample
+from auditor.sources import smi_fields
+
+_HEAD = r"\| *NVIDIA-SMI \d"
+_FIRST_ROW = (
+    r"\| *(?P<index>\d{1,3}) +(?P<name>[^|\n]{1,60}?) +(?P<mode>On|Off|WDDM|TCC|MCDM|N/A|ERR!) *"
+    rf"\| *(?P<address>{pci.ADDRESS})[^|\n]*\|(?: *(?P<ecc>\S+) *\|)?"
+)
+# People often paste only the rows.
+SIGN = re.compile(rf"^[ \t]*({_HEAD}|\| *\d{{1,3}} +[^|\n]{{1,70}}\| *{pci.ADDRESS})", re.M)
+_GPU = re.compile(
+    rf"{_FIRST_ROW}\s*\| *(?P<fan>\S+) +(?P<celsius>\S+) +(?P<pstate>\S+) +(?P<watts>\S+) +/ +(?P<limit>\S+) *\|"
+    r"(?:[^|\n]*/ *(?P<memory>\w+))?[^|\n]*\| *(?P<utilisation>\S+) [^|\n]*\|(?:\s*\| +\| +\| *(?P<mig>\S+) *\|)?"
+)
+_FIELDS = {
+    "name": "product_name",
+    "ecc": "volatile/uncorrectable",
+    "fan": "fan_speed",
+    "celsius": "gpu_current_temp",
+    "pstate": "performance_state",
+    "watts": "power_readings/power_draw",
+    "limit": "power_readings/enforced_power_limit",
+    "memory": "fb_memory_usage/total",
+    "utilisation": "utilization/gpu",
+    "mig": "mig_mode/current",
+}
+_PERSISTENCE = {"On": "Enabled", "Off": "Disabled"}
+_STARTS_ROW = re.compile(r"[ \t]*(?:\||\+-+\+?-).{40}")
+
+
+def parse(text: str) -> Claims:
+    text = "\n".join(pasting.unwrapped(text, _STARTS_ROW.match))
+    claims = Claims(
+        "nvidia-smi", samples=[sample := Sample(simultaneous=False)], checkup=(checkup := Checkup())
+    )
+    for row in _GPU.finditer(text):
+        address = pci.parse_address(row["address"]) or ""
+        fields = {path: row[name] for name, path in _FIELDS.items() if row[name]}
+        table = smi_fields.Table(address, smi_fields.rows_of(fields | _persistence(row["mode"])))
+        claims.cards[address] = card = smi_fields.card(table)
+        sample.gpus[address], checkup.gpus[address] = smi_fields.state(table), smi_fields.health(table)
+        card.index = Fact(int(row["index"]), "nvidia-smi", f"{address} index")
+        # A fan alone can read so on a sound card with another cooler.
+        if row["celsius"] == "ERR!":
+            card.fault = Fact(Fault.RESET_REQUIRED, "nvidia-smi", f"{address} ERR!")
+        elif row[0].count("ERR!") > 1:
+            card.complaint = Fact(Complaint.FAILED_READINGS, "nvidia-smi", f"{address} ERR!")
+    claims.driver = _driver(text, [card.index.value for card in claims.cards.values()])
+    claims.cut_short = not claims.cards or len(re.findall(_FIRST_ROW, text)) > len(claims.cards)
+    return claims
+
+
+def _persistence(mode: str) -> dict[str, str]:
+    return {"persistence_mode": _PERSISTENCE.get(mode, "N/A")}
+
+
+def _driver(text: str, indices: list[int]) -> Driver:
+    driver = Driver()
+    if indices:
+        driver.fault = Fact(Fault.NONE, "nvidia-smi", "table")
+    if version := re.search(r"(?:Driver|KMD) Version: (\d[\d.]+) ", text):
+        driver.version = Fact(version[1], "nvidia-smi", "driver_version")
+    # `-i` picks one GPU, and a paste can stop at any row.
+    if len(indices) > 1 and indices == list(range(len(indices))) and "Processes" in text:
+        driver.attached = Fact(len(indices), "nvidia-smi", "rows")
+    return driver

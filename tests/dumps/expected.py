@@ -1,0 +1,31 @@
+"""Holds a report against a row of an EXPECTED.tsv. The rows are model-labelled."""
+
+import csv
+import re
+
+from auditor.model.results import Severity
+from tests.support import verdicts
+
+
+def rows(path):
+    if not path.exists():
+        return []
+    with open(path, newline="") as table:
+        return list(csv.DictReader(table, delimiter="\t"))
+
+
+def assert_verdicts(report, row):
+    assert row["gpus"] in ("", str(len(report.gpus)))
+    gpus, allowed = {gpu.address for gpu in report.gpus}, set(row["may_warn"].split())
+    for demand in row["must_fail"].split():
+        check, address, severity = re.fullmatch(r"([\w-]+)(?:@([^=]+))?(?:=(\w+))?", demand).groups()
+        least = Severity(severity or "warning")
+        found = [f for f in report.findings if f.check == check and f.severity.rank >= least.rank]
+        assert found, demand
+        if address:
+            assert {a for f in found for a in (f.subject, *f.affects)} & gpus == {address}
+        if least.rank:
+            allowed.add(check)
+    for check in row["must_pass"].split():
+        assert verdicts(report, check) - {"unknown"} == {"pass"}, check
+    assert [f.message for f in report.findings if f.severity.rank and f.check not in allowed] == []
