@@ -2,7 +2,8 @@
 
 _FORMATS_READ = (
     "dl-audit reads its own recordings, lspci, nvidia-smi, rocm-smi, amd-smi's JSON, kernel logs, "
-    "nvidia-bug-report.log, hwloc's and NCCL's XML, ibstat, dmidecode, ipmitool, sosreports and copies of /sys"
+    "nvidia-bug-report.log, hwloc's and NCCL's XML, ibstat, dmidecode, ipmitool, sosreports and "
+    "copies of /sys"
 )
 
 

@@ -11,7 +11,8 @@ PROMPT_OR_FENCE = re.compile(
     r"^[ \t]*(?:```.*|~~~.*"
     r"|(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200})?\$(?: .*)?"
     r"|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@[\w.-]{1,253}[: ][^\n$#]{0,200}#(?: .*)?"
-    r"|# (?:sudo )?(?:lspci|nvidia-smi|rocm-smi|amd-smi|ibstat|ipmitool|dmesg|lstopo|journalctl)\b.*|PS [A-Z]:.*)$",
+    r"|# (?:sudo )?(?:lspci|nvidia-smi|rocm-smi|amd-smi|ibstat|ipmitool|dmesg|lstopo|journalctl)\b.*"
+    r"|PS [A-Z]:.*)$",
     re.M,
 )
 _QUOTED = re.compile(r"^ {0,3}(?:> ?)+", re.M)

@@ -118,7 +118,7 @@ groups:
               # Of gpu-lost.
               (
                   (
-                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-speed|pcie-width"}
+                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-fault|gpu-xid|pcie-speed|pcie-width"}
                     and on (job, instance, subject)
                       dl_audit_finding{check="gpu-lost", severity=~"critical"}
                   )
@@ -128,7 +128,7 @@ groups:
             or
               (
                   (
-                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-xid|pcie-speed|pcie-width", severity=~"warning"}
+                      dl_audit_finding{check=~"baseline-drift|gpu-driver|gpu-fault|gpu-xid|pcie-speed|pcie-width", severity=~"warning"}
                     and on (job, instance, subject)
                       dl_audit_finding{check="gpu-lost", severity=~"warning"}
                   )
@@ -543,6 +543,27 @@ groups:
                   dl_audit_cause
               )
             or
+              # Of gpu-bar.
+              (
+                  (
+                      dl_audit_finding{check="gpu-driver"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-bar", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-driver", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-bar", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
               # Of memory-channels.
               (
                   (
@@ -754,6 +775,8 @@ groups:
             {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
             {{- else if eq $labels.check "gpu-count" }}power-cycle the node; if the GPU stays away, have it reseated or replaced.
             {{- else if eq $labels.check "gpu-driver" }}Drain the node and reboot it, or install the driver.
+            {{- else if eq $labels.check "gpu-earlier-faults" }}Reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.
+            {{- else if eq $labels.check "gpu-fault" }}Drain the node, save the kernel log, and reboot.
             {{- else if eq $labels.check "gpu-hot" }}Check the airflow, the fans and the inlet temperature.
             {{- else if eq $labels.check "gpu-lost" }}Drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
             {{- else if eq $labels.check "gpu-memory-errors" }}Drain the GPU and reset it; have it replaced if a remap failed or the errors return.
@@ -780,12 +803,13 @@ groups:
             {{- else if eq $labels.check "pcie-switch-depth" }}Move the GPU to a slot nearer the CPU.
             {{- else if eq $labels.check "pcie-width" }}Reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
             {{- else if eq $labels.check "power-brake" }}Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.
-            {{- else if eq $labels.check "power-limit" }}Restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
+            {{- else if eq $labels.check "power-limit" }}Restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
             {{- else if eq $labels.check "psu" }}Check the supply's cord and feed, then replace it.
             {{- else if eq $labels.check "root-port-balance" }}Move a GPU from the crowded port to one with fewer.
             {{- else if eq $labels.check "thermal-outlier" }}Check its heat sink, its paste or cold plate, and the air that reaches it.
             {{- else if eq $labels.check "thermal-throttle" }}Check the fans and the airflow; lower the power limit until they are mended.
             {{- else if eq $labels.check "topo-mismatch" }}See which path NCCL uses, with `NCCL_DEBUG=INFO`, and give it a topology file if it is wrong.
+            {{- else if eq $labels.check "xgmi" }}power-cycle the node; if it stays so, have the GPU module or its bridge reseated.
             {{- end }} `dl-audit now --cached --verbose` on the node gives the evidence.
 
       - alert: DlAuditWarningFinding

@@ -206,6 +206,35 @@ def dumps(folder: Path) -> Iterator[Figure]:
     )
 
 
+def logs(folder: Path) -> Iterator[Figure]:
+    def ordinary(n: int) -> str:
+        if n % 1000 == 0:
+            return xid(n)
+        return (
+            f"audit: type=1400 audit({1700000000 + n}.123:{n}): apparmor=STATUS name=worker pid={n % 65536}"
+        )
+
+    def xid(n: int) -> str:
+        code = (13, 31, 43)[n % 3]
+        return f"NVRM: Xid (PCI:0000:{n % 8 + 1}9:00): {code}, pid={n % 65536}, name=python, Ch {n:08x}"
+
+    for name, message in (("A million log lines", ordinary), ("A million Xids", xid)):
+        with (path := folder / "kern.log").open("w", encoding="utf-8") as file:
+            for n in range(10**6):
+                clock = f"{n // 72000:02}:{n // 1200 % 60:02}:{n // 20 % 60:02}"
+                file.write(f"Mar  2 {clock} node1 kernel: [{n / 20:12.6f}] {message(n)}\n")
+        command = [DL_AUDIT, "now", "--from", str(path)]
+        (seconds,), memory = (
+            timed(3, (command, None)),
+            int(subprocess.check_output([sys.executable, "-S", "-c", PEAK, *command])) / 1024,
+        )
+        yield (
+            name,
+            f"{seconds:.2f} s, {memory:.0f} MiB, for {path.stat().st_size / 1e6:.0f} MB",
+            seconds < 3 and memory < 150,
+        )
+
+
 def fleet(folder: Path) -> Iterator[Figure]:
     rig = server(folder)
     usual = as_json(rig.audit())
@@ -219,7 +248,7 @@ def fleet(folder: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start_up, hangs, dumps, fleet, daemon, soak)}
+    parts = {part.__name__: part for part in (start_up, hangs, dumps, logs, fleet, daemon, soak)}
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     missed = False
     for name in sys.argv[1:] or parts:

@@ -181,7 +181,9 @@ def summary(machine: Machine) -> str:
     """What was found, in one line."""
     host = machine.host
     models = Counter(gpu.model.maybe or "GPU" for gpu in machine.gpus)
-    pieces = [f"{number} x {model}" for model, number in models.items()] or ["no GPU"]
+    pieces = [f"{number} x {model}" for model, number in models.items()] or [
+        "no GPU" if machine.is_live or machine.complete else "no GPU in the evidence"
+    ]
     if host.sockets.known:
         pieces.append(wording.count(len(host.sockets.value), "socket"))
     if memory := host.memory.maybe:
@@ -224,6 +226,7 @@ def notes(case: Case) -> list[str]:
         a for a in case.window.checkup.boot.errors if a not in ends and a not in machine.tree.functions
     ]:
         found.append(
-            f"The log has PCIe errors on {wording.listed(strays, 4)}, whose devices the evidence does not show."
+            f"The log has PCIe errors on {wording.listed(strays, 4)}, whose devices the evidence "
+            "does not show."
         )
     return found

@@ -42,9 +42,9 @@ def latest_fault(gpu: Part, case: Case) -> Fact[Fault]:
 
 @check("gpu-driver", CRITICAL, Area.ERRORS, Action.REBOOT, each=whole, reads=Input.SAMPLE | Input.CHECKUP)
 def gpu_driver(machine: Machine, case: Case) -> list[Verdict]:
-    """The driver could not start a GPU. Or NVIDIA's is mismatched, crashing or not answering, finds no GPU, or
-    asks for a reboot or a reset of the bus. A missing driver, one that asks for less, and a corrupted infoROM
-    are warnings. A driver that is bound, but gives this process no readings, is unknown.
+    """The driver could not start a GPU. Or NVIDIA's is mismatched, crashing or not answering, finds no GPU,
+    or asks for a reboot or a reset of the bus. A missing driver, one that asks for less, and a corrupted
+    infoROM are warnings. A driver that is bound, but gives this process no readings, is unknown.
 
     Cost: new jobs cannot start, even while running ones carry on.
     Remedy: drain the node and reboot it, or install the driver.
@@ -138,7 +138,8 @@ def _complaint(gpu: Part) -> Verdict:
     is_inforom = complaint.value is Complaint.INFOROM
     return failed(
         f"nvidia-smi says that {gpu.where} {complaint.value.value}.",
-        "It holds the GPU's records of errors and bad memory. Power-cycle the node; if the warning stays, ask "
+        "It holds the GPU's records of errors and bad memory. Power-cycle the node; if the "
+        "warning stays, ask "
         "the card's maker to flash it anew."
         if is_inforom
         else f"Look for Xids in `sudo dmesg`. {_reset(gpu)}",

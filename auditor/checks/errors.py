@@ -84,8 +84,8 @@ def _reseat(link: Link) -> str:
 def pcie_errors(link: Link, case: Case) -> Verdict:
     """On either end of a hop, in its root port's totals or by the GPU's own count, correctable errors or
     replays grow faster than 0.06 x GT/s x lanes a minute, or recoveries ten times as fast. A new
-    uncorrectable error is critical, and so is a fatal one in the log that the kernel could not recover; with no
-    word on that, it is a warning. Rates are taken over at least 60 s, and an old total is at most info.
+    uncorrectable error is critical, and so is a fatal one in the log that the kernel could not recover; with
+    no word on that, it is a warning. Rates are taken over at least 60 s, and an old total is at most info.
     Counters that nothing feeds, as where the firmware handles errors, are unknown.
 
     Cost: every error is a resend, and a storm often comes before a GPU falls off the bus.
@@ -182,9 +182,10 @@ def _old_errors(link: Link, counters: _Counters, logged: list[LoggedErrors], cas
         totals = {"replay": replays}
     else:
         return None
-    told = wording.listed(wording.count(total, noun) for noun, total in totals.items())
+    told = wording.listed(wording.count(total, noun) for noun, total in totals.items() if total)
     return failed(
-        f"{link.name} has had {'at least ' if logged else ''}{told} since boot, and is not seen to gain them fast.",
+        f"{link.name} has had {'at least ' if logged else ''}{told} since boot, and is not seen to "
+        "gain them fast.",
         "Watch it under load, with `dl-audit now --load 60`.",
         *(_counted(link, f"{noun}s", total) for noun, total in totals.items()),
         brief=f"{wording.count(sum(totals.values()), 'error')} since boot",

@@ -77,8 +77,9 @@ def _judge(gpu: Part, events: list[Event]) -> Verdict:
     "gpu-earlier-faults", WARNING, Area.ERRORS, Action.SERVICE, each=whole, reads=Input.CHECKUP, cursory=True
 )
 def earlier_faults(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """Two or more earlier boots, within 30 days of the log's end, logged a hardware fault on one GPU: a critical
-    Xid, a fall off the bus, a fatal PCIe error, or what `gpu-fault` calls critical. One such boot is info.
+    """Two or more earlier boots, within 30 days of the log's end, logged a hardware fault on one GPU: a
+    critical Xid, a fall off the bus, a fatal PCIe error, or what `gpu-fault` calls critical. One such boot is
+    info.
 
     Cost: a reboot hides the fault, and it will end another job.
     Remedy: reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.

@@ -40,7 +40,8 @@ def xgmi(gpu: Part, case: Case) -> Verdict | None:
         return unknown_because("Every xGMI link reads as down, as in a guest they all do.", "Audit the host.")
     if links.value < expected:
         return failed(
-            f"{gpu.where} has {wording.count(links.value, 'active xGMI link')}; the others of its model have {expected}.",
+            f"{gpu.where} has {wording.count(links.value, 'active xGMI link')}; the others of its model "
+            f"have {expected}.",
             _RESEAT,
             links,
             brief=f"{gpu.label} has {links.value} of {expected} xGMI links",

@@ -89,6 +89,11 @@ def look_up(xid: Xid) -> Entry:
     return entry
 
 
+def is_untold(xid: Xid) -> bool:
+    """Whether its gravity is on a line that we have not seen."""
+    return not xid.from_switch and xid.code in _FATAL_IF_IT_SAYS_SO and xid.fatal is None
+
+
 def _of_switch(xid: Xid) -> Entry:
     if xid.code == SWITCH_SLOWED:
         return Entry("thermal slowdown", WARNING, Action.SERVICE)

@@ -6,7 +6,14 @@ from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, Verdict, failed, passed, unknown_because, unknown_without
-from auditor.checks.xid_catalogue import OF_MEMORY, RECOVERY_CHANGED, SWITCH_RECOVERED, SWITCH_SLOWED, look_up
+from auditor.checks.xid_catalogue import (
+    OF_MEMORY,
+    RECOVERY_CHANGED,
+    SWITCH_RECOVERED,
+    SWITCH_SLOWED,
+    is_untold,
+    look_up,
+)
 from auditor.facts import Fact
 from auditor.model.driver import Recovery
 from auditor.model.log import Xid
@@ -23,6 +30,7 @@ _REMEDIES = {
     Action.REBOOT: "Drain the node, save `nvidia-bug-report.sh`, and reboot.",
     Action.SERVICE: "Check the card's power cables, and the airflow over it.",
 }
+_UNTOLD = "Find this Xid's own line in `sudo dmesg`. If it says Fatal, drain the node and reset the GPU."
 # These tell of a state, which a later line takes back.
 _STATES = (RECOVERY_CHANGED, SWITCH_SLOWED)
 
@@ -110,7 +118,7 @@ def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
     only_states = all(xid.code in _STATES for xid in found if look_up(xid).severity is severity)
     return failed(
         f"{where} logged {wording.listed(map(name_of, (worst, *found)))} in this boot.",
-        _REMEDIES[action].format(address=address),
+        _UNTOLD if is_untold(worst) else _REMEDIES[action].format(address=address),
         Fact(worst.line, worst.source, address),
         brief=name_of(worst),
         severity=severity,

@@ -63,7 +63,8 @@ def compare(
         typer.Argument(
             metavar="PATH...",
             readable=False,
-            help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder or archive of them, "
+            help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder or "
+            "archive of them, "
             "or the output of pdsh. - is standard input.",
         ),
     ],

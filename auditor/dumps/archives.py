@@ -120,7 +120,8 @@ def _read_tar(file: IO[bytes], archive: Archive, wanted: Callable[[Key], bool]) 
             for count, member in enumerate(tar):
                 if count > MAX_MEMBERS or (skipped := skipped + member.size) > MAX_SKIPPED_BYTES:
                     raise InputError(
-                        f"{archive.name} is over the limit of {MAX_MEMBERS} members or {MAX_SKIPPED_BYTES >> 30} GiB"
+                        f"{archive.name} is over the limit of {MAX_MEMBERS} members or "
+                        f"{MAX_SKIPPED_BYTES >> 30} GiB"
                     )
                 if not wanted(_key(member.name)) or member.issparse():
                     archive.budget.spend(

@@ -21,7 +21,7 @@ _LISTED_AT = re.compile(r"\*\*\* ls: .{0,80} (20\d\d-\d\d-\d\d \d\d:\d\d:\d\d)\S
 
 
 def is_bug_report(text: str) -> bool:
-    return "Start of NVIDIA bug report log file" in text[:4000]
+    return bool(re.search(r"^[ \t]*Start of NVIDIA bug report log file", text[:4000], re.M))
 
 
 def is_whole(text: str) -> bool:

@@ -15,7 +15,8 @@ _NO_HOST = (
     r"|[0-9a-f]{1,2}0:(?: [0-9a-f]{2}){2}"
 )
 _LABEL = re.compile(
-    rf"[ \t]*(?:(?!{_NO_HOST})({_NAME}):|\[pod/({_NAME})/[\w.-]+\]|\[(rank\d+|\d+,\d+)\](?:<std\w+>)?:)(?: |$|(?<=>:))"
+    rf"[ \t]*(?:(?!{_NO_HOST})({_NAME}):|\[pod/({_NAME})/[\w.-]+\]|\[(rank\d+"
+    r"|\d+,\d+)\](?:<std\w+>)?:)(?: |$|(?<=>:))"
 )
 _PREFIXED_SHARE, _LINES_SAMPLED = 0.6, 2000
 _HEADING = re.compile(
@@ -95,13 +96,12 @@ def _by_prompt(text: str) -> ByHost | None:
 
 def _by_journal(text: str) -> ByHost:
     """The kernel's lines keep their times. A program's lose them, and each program's come together."""
-    has_kernel = " kernel: " in text
-    if not has_kernel and _TIMESTAMP.match(text.lstrip()) and not log_lines.SIGN.search(text):
+    if _TIMESTAMP.match(text.lstrip()) and not log_lines.SIGN.search(text):
         text = _TIMESTAMP.sub("", text)
     if not _JOURNAL.search(text):
         return {"": text}
     lines: dict[tuple[str, str], list[str]] = defaultdict(list)
-    host = ""
+    host, has_kernel = "", any(entry[2] == "kernel" for entry in _JOURNAL.finditer(text))
     for line in text.splitlines():
         entry = _JOURNAL.match(line)
         if entry and _is_of_a_driver(entry):

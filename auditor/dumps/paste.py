@@ -27,9 +27,7 @@ def read(text: str, name: str, *, of_one_system: bool) -> Paste:
     named = [host for host, each in pastes.items() if host and each.entries]
     # A system's own logs can hold a name that it had before.
     if len(named) > 1 and not of_one_system:
-        raise InputError(
-            f"{name} describes different machines: {wording.listed(named)}. Give one, or use `dl-audit compare`"
-        )
+        raise _several_machines(name, named)
     if not (entries := [entry for each in pastes.values() for entry in each.entries]):
         if not is_binary and (advice := next(filter(None, map(unusable.advice_on, by_host.values())), None)):
             raise Unrecognised(name, advice, is_advice=True)
@@ -48,10 +46,19 @@ def read(text: str, name: str, *, of_one_system: bool) -> Paste:
     )
 
 
+def _several_machines(name: str, names: list[str]) -> InputError:
+    return InputError(
+        f"{name} describes different machines: {wording.listed(names)}. Give one, or use `dl-audit compare`"
+    )
+
+
 def _read_one(text: str, name: str) -> Paste:
     if bug_report.is_bug_report(text):
         entries = list(bug_report.entries(text, name))
-        host = next((entry.value for entry in entries if entry.key.endswith("hostname")), None)
+        names = list(dict.fromkeys(entry.value for entry in entries if entry.key.endswith("hostname")))
+        if len(names) > 1:
+            raise _several_machines(name, names)
+        host = next(iter(names), None)
         return Paste(entries, host=host, cut_short=not bug_report.is_whole(text), is_one_machine=True)
     dumps, rest = pasted.dumps_in(text, name)
     return Paste([Entry("dump", dump.format, value=dump.text) for dump in dumps], list(_notes(rest, name)))

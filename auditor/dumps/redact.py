@@ -87,6 +87,7 @@ class Redactor:
     def _csv(self, text: str) -> str:
         header, *rows = (line.split(",") for line in text.split("\n"))
         secret = [bool(_IDENTIFYING_COLUMNS.search(name)) for name in header]
+        rows = [row for row in rows if len(row) == len(header) or row == [""]]
         for row in rows:
             for column, (cell, is_secret) in enumerate(zip(row, secret, strict=False)):
                 row[column] = f" {self.serial(cell)}" if is_secret and "N/A" not in cell else cell

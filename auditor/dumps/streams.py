@@ -36,7 +36,7 @@ class Budget:
 
 
 class Metered(io.RawIOBase):
-    """Fills each read, so that the start of a pipe can be peeked at, and ends quietly where a file was cut."""
+    """Fills each read, so that a pipe can be peeked at, and ends quietly where a file was cut."""
 
     def __init__(self, file: Any, name: str, budget: Budget | None, packing: str = "") -> None:
         self._file, self._name, self._budget, self._packing = file, name, budget, packing

@@ -16,24 +16,32 @@ class Unusable(NamedTuple):
 _KNOWN = (
     Unusable(r"P2P \(Peer-to-Peer\) GPU Bandwidth|P2P Connectivity Matrix|directional P2P=(?:En|Dis)abled",
              "the output of p2pBandwidthLatencyTest, which shows no cause", _TOPOLOGY),
-    Unusable(r"\[CUDA Bandwidth Test\]|Host to Device Bandwidth|nvbandwidth Version|_memcpy_(?:ce|sm)|RocmBandwidthTest",
+    Unusable(r"\[CUDA Bandwidth Test\]|Host to Device Bandwidth|nvbandwidth Version|_memcpy_(?:ce|sm)"
+             r"|RocmBandwidthTest",
              "a bandwidth test, which shows no cause", _TOPOLOGY),
     Unusable(r"algbw +busbw|Avg bus bandwidth", "the output of nccl-tests, which shows no cause", _TOPOLOGY),
-    Unusable(r"NCCL (?:INFO|WARN) ", "NCCL's log", f"{_TOPOLOGY}, or the file that NCCL_TOPO_DUMP_FILE names"),
-    Unusable(r"^\s*Lnk(?:Sta|Cap):", "lspci's link lines without their devices. An idle GPU is meant to slow its link "
+    Unusable(r"NCCL (?:INFO|WARN) ", "NCCL's log", f"{_TOPOLOGY}, or the file that "
+                                                   "NCCL_TOPO_DUMP_FILE names"),
+    Unusable(r"^\s*Lnk(?:Sta|Cap):", "lspci's link lines without their devices. An idle GPU is meant to "
+                                     "slow its link "
              "to 2.5 GT/s", "all of `sudo lspci -nnDvvv`"),
-    Unusable(r'^\s*\S+\.[0-7] "[^"]+" "|^Slot:\s+\S+\.[0-7]$', "lspci's form for machines", "`sudo lspci -nnDvvv`"),
+    Unusable(r'^\s*\S+\.[0-7] "[^"]+" "'
+             r'|^Slot:\s+\S+\.[0-7]$', "lspci's form for machines", "`sudo lspci -nnDvvv`"),
     Unusable(r"^\s*GPU \d+: .*\(UUID: ", "a bare list of GPUs", _SMI),
     Unusable(r"^\s*# ?gpu +pid|^\s*pid, .*used_\w*memory", "a list of the GPUs' processes", _SMI),
-    Unusable(r"^\s*(?:Product Name|GPU Current Temp|Link Width|PCIe Generation|Power Draw|\w\w [\w ]*Slowdown)(?: +:|$)",
+    Unusable(r"^\s*(?:Product Name|GPU Current Temp|Link Width|PCIe Generation|Power Draw"
+             r"|\w\w [\w ]*Slowdown)(?: +:|$)",
              "a part of `nvidia-smi -q` without its `GPU` lines", f"all of {_SMI}"),
-    Unusable(r"^.*(?:NVIDIA|Tesla|GeForce|Quadro|GPU-\w{8})[^,\n]*, |^.*\d (?:MiB|MHz|W|%), |^\s*\d+(?:, [\d.]+){2,}$",
-             "CSV without the header that names its columns", f"the same query without `noheader`, or {_SMI}"),
+    Unusable(r"^.*(?:NVIDIA|Tesla|GeForce|Quadro|GPU-\w{8})[^,\n]*, |^.*\d (?:MiB|MHz|W|%), "
+             r"|^\s*\d+(?:, [\d.]+){2,}$",
+             "CSV without the header that "
+             "names its columns", f"the same query without `noheader`, or {_SMI}"),
     Unusable(r"^\s*GPU: \d+$|AMD-SMI \d|^\s*GPU +(?:XCP +)?POWER +.*GPU_T", "amd-smi's text", _AMD),
     Unusable(r"ROCk module|HSA System Attributes", "the output of rocminfo", _AMD),
     Unusable(r"^\s*hca_id:|mlx\d_\d+ port \d ==>", "a list of RDMA devices", "`ibstat`"),
     Unusable(r"CUDA Device Query|Detected \d+ CUDA Capable", "the output of deviceQuery", _SMI),
-    Unusable(r"\| Diagnostic +\| Result|proc'd: \d+ \(\d+ Gflop", "a stress test's own verdict", f"{_SMI} and `sudo dmesg`"),
+    Unusable(r"\| Diagnostic +\| Result"
+             r"|proc'd: \d+ \(\d+ Gflop", "a stress test's own verdict", f"{_SMI} and `sudo dmesg`"),
     Unusable(r"^\s*\[\d+\] .*\| +\d+.C, +\d+ %|NVITOP \d", "a GPU monitor's screen", _SMI),
     Unusable(r"^\s*Architecture: +\w+$|^\s*available: \d+ nodes|^\s*Machine \(\d+\w+ total\)",
              "a description of the CPUs", "`lstopo --of xml`"),

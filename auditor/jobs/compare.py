@@ -62,7 +62,7 @@ class _SavedReport(Struct):
 
 
 def _layouts(source: Input) -> Iterator[tuple[str, Layout, bool] | Unreadable]:
-    """Of each machine in it: its name, its layout, and whether that is a baseline, where silence means "any"."""
+    """Of each machine in it: its name, its layout, and whether that is a baseline, which may omit things."""
     name, content = source
     try:
         if not isinstance(content, Text) and not files.is_folder(content):

@@ -16,6 +16,7 @@ class Logged(Enum):
     STARTED = "started"
     PASSED_THROUGH = "passed through"
     NONE_STARTED = "none started"
+    PROBE_FAILED = "probe failed"
     START_FAILED = "start failed"
     NO_FIRMWARE = "no firmware"
     NEEDS_OPEN_MODULE = "needs the open module"
@@ -57,6 +58,7 @@ START_FAILURES = (
     Logged.HELD,
     Logged.NO_FIRMWARE,
     Logged.START_FAILED,
+    Logged.PROBE_FAILED,
     Logged.NONE_STARTED,
 )
 

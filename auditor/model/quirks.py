@@ -46,7 +46,8 @@ QUIRKS = (
     Quirk(Trait.INSIDE_GPU, AMD, "1470 1471 1500", "Vega 10 PCIe Bridge", "Vega 10 and Instinct"),
     Quirk(Trait.INSIDE_GPU, INTEL, "4fa0 4fa1 4fa2 4fa3 4fa4 4910 490f e2ff e2f0 e2f1", "",
           "Arc, whose inner links read Gen1 x1"),
-    Quirk(Trait.INSIDE_NIC, MELLANOX, "1974 1975 1976 1977 1978 1979 197a 197b 197c 197d 197e 197f", "PCIe Bridge",
+    Quirk(Trait.INSIDE_NIC, MELLANOX, "1974 1975 1976 1977 1978 1979 197a 197b 197c "
+                                      "197d 197e 197f", "PCIe Bridge",
           "ConnectX and BlueField"),
     Quirk(Trait.CHIPSET, AMD, "43b0 43b1 43b2 43b4 43c6 43c7 43e9 43ea 43f4 43f5 57ad 57a3 57a4",
           "Chipset|Matisse Switch|Matisse PCIe GPP", "the uplink advertises more lanes than are wired"),
@@ -58,7 +59,8 @@ QUIRKS = (
           "Raphael|Granite "
           "Ridge|Cezanne|Renoir|Lucienne|Barcelo|Rembrandt|Phoenix|Picasso|Raven|Strix|Mendocino",
           "graphics inside a Ryzen"),
-    Quirk(Trait.ACCELERATOR, 0x1D0F, "7064 7164 7264 7364 7564 7565", "Neuron", "AWS Neuron has a generic class"),
+    Quirk(Trait.ACCELERATOR, 0x1D0F, "7064 7164 7264 7364 7564 7565", "Neuron", "AWS Neuron has a "
+                                                                                "generic class"),
     Quirk(Trait.ACCELERATOR, 0x1BCF, "001c 0039", "Vector Engine", "NEC's has the co-processor class"),
     Quirk(Trait.NVSWITCH, NVIDIA, "1ac2 1af1 22a3", "NVSwitch", "a bridge by class, and no GPU"),
     Quirk(Trait.COHERENT, NVIDIA, "2340-237f 2940-297f 31a1 31c0-31ff 2e12", r"GH200|GB200|GB300|GB10\]",
@@ -92,8 +94,10 @@ QUIRKS = (
     Quirk(Trait.EMULATED, 0x1414, "5353 008e 008a", "Hyper-V|Basic Render", "Hyper-V and WSL2"),
     Quirk(Trait.WSL, 0x1414, "008e 008a", "Basic Render", "WSL2's stand-in for the Windows host's GPUs"),
     Quirk(Trait.TUNNEL, INTEL,
-          "0b26 1136 1513 151a 151b 1547-1549 1567 1569 156b 156d 1576 1578 157e 15c0 15d3 15da 15e7 15ea 15ef "
-          "5780 5786 461f 462f 463f 466e 7ec4-7ec7 8a1d 8a1f 8a21 8a23 9a23 9a25 9a27 9a29 9a2b 9a2d 9a2f 9a31 "
+          "0b26 1136 1513 151a 151b 1547-1549 1567 1569 156b 156d 1576 1578 157e 15c0 15d3 15da "
+          "15e7 15ea 15ef "
+          "5780 5786 461f 462f 463f 466e 7ec4-7ec7 8a1d 8a1f 8a21 8a23 9a23 9a25 9a27 9a29 9a2b "
+          "9a2d 9a2f 9a31 "
           "a71f a72f a73f a76e a84e a84f a860", "Thunderbolt|USB4", "the bridges at a cable's ends"),
     Quirk(Trait.TUNNEL, AMD, "14cd 14ef 150a", "Thunderbolt|USB4", "likewise"),
     Quirk(Trait.TUNNEL, 0x1B21, "2421 2423 2461 2463", "USB4|ASM246", "likewise, from ASMedia"),

@@ -9,7 +9,8 @@ from auditor.model.claims import Claims
 from auditor.sources import amd_fields
 
 SIGN = re.compile(
-    r'\{\s*(?:"timestamp": *\d+,\s*)?"gpu": *\d{1,3},\s*"(?:asic|bus|bdf|usage|power\w*|clock|temperature|pcie|ecc'
+    r'\{\s*(?:"timestamp": *\d+,\s*)?"gpu": *\d{1,3},\s*"(?:asic|bus|bdf|usage|power\w*|clock'
+    r"|temperature|pcie|ecc"
     r'|fan|mem_usage|vbios|limit|driver|board|vram|throttle|xcp|timestamp|hotspot_temperature|gfx\w*)"'
 )
 _MAX_DEPTH = 4

@@ -1,9 +1,10 @@
 """One GPU's files under amdgpu. Other open drivers share those of hwmon."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from auditor.facts import Fact, Gap, first, unknown
+from auditor.facts import Fact, Gap, unknown
+from auditor.model.driver import NO_READINGS
 from auditor.recording import Reader
 from auditor.sources import gpu_metrics
 from auditor.sources.sysfs import DEVICES
@@ -27,7 +28,7 @@ class GpuFiles:
 
     def sensor(self, name: str, convert: Callable[[str], T | None]) -> Fact[T]:
         chip = self.reader.listing(f"{self.base}/hwmon").map(lambda names: names[0])
-        return self.text(f"hwmon/{chip.value}/{name}", convert) if chip.known else NOT_GIVEN
+        return self.text(f"hwmon/{chip.value}/{name}", convert) if chip.known else _or_not_given(chip)
 
     def celsius(self, labels: tuple[str, ...], reading: str, default: int | None = None) -> Fact[int]:
         """Of the first sensor that has one of these labels."""
@@ -43,5 +44,12 @@ class GpuFiles:
         return _or_not_given(self.reader.binary(f"{self.base}/gpu_metrics").map(gpu_metrics.decode))
 
 
-def _or_not_given(fact: Fact[T]) -> Fact[T]:
-    return _RESETTING if fact.gap is Gap.DENIED else first(fact, NOT_GIVEN)
+def _or_not_given(fact: Fact[Any]) -> Fact[Any]:
+    """Only a file that is not there shows that the GPU has no such thing."""
+    gaps = {
+        Gap.DENIED: _RESETTING,
+        Gap.ABSENT: NOT_GIVEN,
+        Gap.UNSUPPORTED: NOT_GIVEN,
+        Gap.NOT_RECORDED: NO_READINGS,
+    }
+    return fact if fact.gap is None else gaps.get(fact.gap, fact)

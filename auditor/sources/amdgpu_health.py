@@ -31,15 +31,17 @@ def health(files: GpuFiles) -> GpuHealth:
         readings.corrected_errors = _total(files, memories, "ce")
         readings.uncorrected_errors = _total(files, memories, "ue|de")  # A deferred error has lost data too.
         readings.remap = files.text("ras/gpu_vram_bad_pages", _bad_pages)
-    elif listing.gap not in (None, Gap.ABSENT, Gap.NOT_RECORDED):
+    elif listing.gap not in (None, Gap.ABSENT):
         readings.corrected_errors = readings.uncorrected_errors = _UNREADABLE
     states = metrics.map(lambda table: sum(state == _LINK_ACTIVE for state in table[Field.XGMI_STATUS]))
     in_hive = files.text("xgmi_hive_info/xgmi_hive_id", lambda text: int(text) or None).known
-    if states.maybe or in_hive:
+    if states.gap not in (None, Gap.UNSUPPORTED):
+        readings.xgmi_links = states
+    elif states.maybe or in_hive:
         readings.xgmi_links = states if states.known else _NO_LINK_STATES
-        if _XGMI_COUNTS in blocks:
-            readings.xgmi_corrected_errors = _total(files, [_XGMI_COUNTS], "ce")
-            readings.xgmi_uncorrected_errors = _total(files, [_XGMI_COUNTS], "ue")
+    if _XGMI_COUNTS in blocks:
+        readings.xgmi_corrected_errors = _total(files, [_XGMI_COUNTS], "ce")
+        readings.xgmi_uncorrected_errors = _total(files, [_XGMI_COUNTS], "ue")
     return readings
 
 

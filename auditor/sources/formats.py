@@ -41,7 +41,8 @@ class Format(NamedTuple):
 KERNEL_LOG, LSPCI = "kernel-log", "lspci"
 _XML, _JSON, _INDENTED = r"[ \t]*<", r'[ \t]*[][{}"]|.*[]}"],?$', r"[ \t]+\S"
 _LSPCI_LINE = (
-    rf"{_INDENTED}|{pci.ADDRESS}|[0-9a-fA-F]{{1,4}}(?::|$)|Kernel |Capabilities|Subsystem|Flags:|Region |Memory at"
+    rf"{_INDENTED}|{pci.ADDRESS}|[0-9a-fA-F]{{1,4}}(?::|$)|Kernel |Capabilities|Subsystem|Flags:"
+    r"|Region |Memory at"
     r"|Lnk|NUMA node|IOMMU group|Bus:|\w+: .*\w[+-](?: |$)"
 )
 _MATRIX_LINE = r"[ \t]*(?:GPU\d|NIC\d|mlx|\S+ += )|.*\b(?:X|PIX|PXB|PHB|NODE|SYS)\s"

@@ -23,6 +23,13 @@ _NEW_RECOVERY = re.compile(r" to 0x([0-9a-f]{1,8}) \(")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
 _FALLEN = re.compile("fallen ?off ?the ?bus")
 _OF_AN_ATTEMPT = (*START_FAILURES, Logged.LIBRARY_MISMATCH, Logged.MODULE_MISMATCH)
+_OF_A_PROBE = (
+    Logged.PROBE_FAILED,
+    Logged.BAR_REJECTED,
+    Logged.UNSUPPORTED,
+    Logged.NEEDS_CLOSED_MODULE,
+    Logged.HELD,
+)
 _TAKES_BACK = {Logged.STARTED: START_FAILURES, Logged.RESET_DONE: (Logged.RESET_FAILED,)}
 _PCIE_ERRORS = (Logged.PCIE_CORRECTED, Logged.PCIE_NON_FATAL, Logged.PCIE_FATAL)
 # These often leave the GPU to be named by one of the next lines.
@@ -73,9 +80,10 @@ def _addressed(events: list[Event]) -> Iterator[Event]:
 
 
 def _standing(events: list[Event]) -> list[Event]:
-    """Without those that a later one took back."""
+    """One that a later one took back now only names its device."""
     kept, over, assigned = [], set[tuple[str, Logged]](), set()
-    # NVIDIA's driver probes its GPUs, and then says that it has loaded. What came before that attempt is over.
+    # NVIDIA's driver probes its GPUs, and then says that it has loaded. What came before that attempt is
+    # over.
     has_loaded = is_earlier_attempt = False
     for event in reversed(events):
         if event.kind in (Logged.DRIVER_LOADED, Logged.NONE_STARTED):
@@ -84,13 +92,15 @@ def _standing(events: list[Event]) -> list[Event]:
         if event.kind is Logged.BAR_ASSIGNED:  # The kernel often fails once, makes room, and tries again.
             assigned.add((event.address, event.details))
         over.update((event.address, kind) for kind in _TAKES_BACK.get(event.kind, ()))
-        is_superseded = is_earlier_attempt or (has_loaded and not event.address)
-        if not (
+        is_superseded = is_earlier_attempt or (
+            has_loaded and not (event.address and event.kind in _OF_A_PROBE)
+        )
+        is_over = (
             (event.address, event.kind) in over
             or (event.kind is Logged.BAR_UNASSIGNED and (event.address, event.details) in assigned)
             or (event.kind in _OF_AN_ATTEMPT and event.vendor != pci.ATI and is_superseded)
-        ):
-            kept.append(event)
+        )
+        kept.append(replace(event, kind=Logged.NAMED) if is_over else event)
     return kept[::-1]
 
 

@@ -18,9 +18,13 @@ NO_YEAR = 1904  # A leap year, in which no kernel ran.
 MAX_LINE, MAX_SPREAD_LINES = 300, 12
 _CLOCK = r"\d\d:\d\d:\d\d"
 _MONTH = r"[^\W\d]{3,9}\.?|\d{1,2}[月월]"
-DATE = rf"(?:(?:\w{{3}} )?\d{{4}}-\d\d-\d\d[T ]{_CLOCK}\S*(?: [A-Z]{{3,5}})?|(?:{_MONTH}) +\d{{1,2}} {_CLOCK}\S*)"
+DATE = (
+    rf"(?:(?:\w{{3}} )?\d{{4}}-\d\d-\d\d[T ]{_CLOCK}\S*(?: [A-Z]{{3,5}})?"
+    rf"|(?:{_MONTH}) +\d{{1,2}} {_CLOCK}\S*)"
+)
 STAMP = (
-    rf"(?:{DATE}(?<!,) |(?:<\d{{1,3}}>|\w{{1,6}} *:\w{{1,6}} *: )?\[[^][\n]{{0,30}}\d[.:]\d\d[^][\n]{{0,30}}\]"
+    rf"(?:{DATE}(?<!,) |(?:<\d{{1,3}}>"
+    rf"|\w{{1,6}} *:\w{{1,6}} *: )?\[[^][\n]{{0,30}}\d[.:]\d\d[^][\n]{{0,30}}\]"
     rf"|\d{{1,3}},\d+,\d+,[-c+]|kern +:\w+ *: |\d{{10}}\.\d{{6}} )"
 )
 _STAMPED = re.compile(rf"[ \t]*{STAMP}")
@@ -34,7 +38,8 @@ _RECORD = re.compile(rf"[ \t]*(?:{STAMP}|{_OPENING}|kernel: |-- |[A-Z_]+=)")
 LOG_LINE = re.compile(rf"^[ \t]*(?:{STAMP}|NVRM: |kernel: |{_DEVICE_MESSAGE}).*\n?", re.M)
 SIGN = re.compile(
     r"^[ \t]*(?:<\d{1,3}>)?\[ *\+?\d{1,10}\.\d{6}\][ \[]|^[ \t]*\[[^\]\n]{3,20} +\d{1,2} [\d:]{8} \d{4}\] "
-    rf"|(?:^| )kernel: |^\d{{1,3}},\d+,\d+,[-c+][^;\n]{{0,80}};|NVRM: |SXid \(PCI|(?:^|[ \]]){_DEVICE_MESSAGE}"
+    rf"|(?:^| )kernel: |^\d{{1,3}},\d+,\d+,[-c+][^;\n]{{0,80}};|NVRM: |SXid \(PCI|(?:^"
+    rf"|[ \]]){_DEVICE_MESSAGE}"
     r"|nvidia-modeset: |DMAR: \[|AMD-Vi: |\[Hardware Error\]",
     re.M,
 )
@@ -47,8 +52,8 @@ _ESCAPED_BREAK = re.compile(r" *(?:#012|\\x0a|\\n) *NVRM:")
 # How the months' names start in English, German, French, Spanish, Italian, Portuguese, Dutch and Russian.
 _MONTHS = (
     "jan ene gen янв", "feb fév fev фев", "mar mär mrt мар", "apr avr abr апр", "may mai mag mei maj мая май",
-    "jun juin giu июн", "jul juil lug июл", "aug aoû ago авг", "sep set сен", "oct okt ott out окт", "nov ноя",
-    "dec dez déc dic дек",
+    "jun juin giu июн", "jul juil lug июл", "aug aoû ago авг", "sep set сен", "oct okt ott out окт",
+    "nov ноя", "dec dez déc dic дек",
 )  # fmt: skip
 
 

@@ -3,7 +3,8 @@
 GPU  Temp   AvgPwr  SCLK     MCLK    Fan    Perf  PwrCap  VRAM%  GPU%
 0    48.0c  110.0W  1528Mhz  945Mhz  40.0%  auto  220.0W    0%   99%
 
-Its PCIe level is a power state, and on a card with its own switch not even of the slot's link. It is not read.
+Its PCIe level is a power state, and on a card with its own switch not even of the slot's link. It is not
+read.
 """
 
 import re
@@ -22,8 +23,8 @@ JSON_SIGN = re.compile(r'"(card[0-9]{1,3})": *\{')
 _PAIR = re.compile(r'"([^"\n]{1,80})": *"([^"\n]{0,200})"')
 _COLUMNS = {
     "Temp": "temperature.edge", "AvgPwr": "power.socket_power", "Power": "power.socket_power",
-    "SCLK": "clock.gfx_0.clk", "Fan": "fan.usage", "PwrCap": "limit.socket_power", "GPU%": "usage.gfx_activity",
-    "DID": "asic.device_id",
+    "SCLK": "clock.gfx_0.clk", "Fan": "fan.usage", "PwrCap": "limit.socket_power",
+    "GPU%": "usage.gfx_activity", "DID": "asic.device_id",
 }  # fmt: skip
 _NAMES = {
     "temperature (sensor edge) (c)": "temperature.edge",

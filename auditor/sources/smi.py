@@ -61,7 +61,7 @@ def parse_text(text: str) -> Claims:
     has_failed = bool(smi_errors.SIGN.search(text))
     lacks_gpus = (not blocks or 1 < len(claims.cards) < attached) and not has_failed
     # `--unit` lists no GPU by design.
-    finds_none = "Attached Units" in text or claims.driver is not None and claims.driver.attached.maybe == 0
+    finds_none = "Attached Units" in text or (claims.driver is not None and claims.driver.attached.maybe == 0)
     last_gpu = text[text.rfind("Product Name") :]
     claims.cut_short = (lacks_gpus and not finds_none) or (
         "Product Name" in text and "Max Clocks" not in last_gpu

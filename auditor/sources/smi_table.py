@@ -22,8 +22,10 @@ _FIRST_ROW = (
 # People often paste only the rows.
 SIGN = re.compile(rf"^[ \t]*({_HEAD}|\| *\d{{1,3}} +[^|\n]{{1,70}}\| *{pci.ADDRESS})", re.M)
 _GPU = re.compile(
-    rf"{_FIRST_ROW}\s*\| *(?P<fan>\S+) +(?P<celsius>\S+) +(?P<pstate>\S+) +(?P<watts>\S+) +/ +(?P<limit>\S+) *\|"
-    r"(?:[^|\n]*/ *(?P<memory>\w+))?[^|\n]*\| *(?P<utilisation>\S+) [^|\n]*\|(?:\s*\| +\| +\| *(?P<mig>\S+) *\|)?"
+    rf"{_FIRST_ROW}\s*\| *(?P<fan>\S+) +(?P<celsius>\S+) +(?P<pstate>\S+)"
+    r" +(?P<watts>\S+) +/ +(?P<limit>\S+) *\|"
+    r"(?:[^|\n]*/ *(?P<memory>\w+))?[^|\n]*\| *(?P<utilisation>\S+) [^"
+    r"|\n]*\|(?:\s*\| +\| +\| *(?P<mig>\S+) *\|)?"
 )
 _FIELDS = {
     "name": "product_name",

@@ -1,5 +1,6 @@
 """Three seeded properties over the rig's faults, which a scheduler relies on."""
 
+import re
 from functools import cache
 from tempfile import TemporaryDirectory
 
@@ -17,9 +18,9 @@ from tests.rig.watch import Watch
 ALARMING = sorted(name for name, (_, severity, *_) in FAULTS.items() if severity != "info")
 CRITICAL = sorted(name for name, (_, severity, *_) in FAULTS.items() if severity == "critical")
 SOURCES = {
-    "the driver": lambda entry: entry.op == "nvml",
-    "the driver's samples": lambda entry: entry.key.startswith("state/"),
-    "the driver's counters": lambda entry: entry.key.startswith("health/"),
+    "the driver": lambda entry: entry.op == "nvml" or re.search("/hwmon/hwmon3|gpu_metrics|/ras", entry.key),
+    "the driver's samples": lambda entry: re.search("^state/|/hwmon/hwmon3|gpu_metrics", entry.key),
+    "the driver's counters": lambda entry: re.search("^health/|/ras", entry.key),
     "the log": lambda entry: entry.op == "log",
     "the BMC": lambda entry: entry.key.startswith("ipmitool"),
     "every command": lambda entry: entry.op == "run",
@@ -85,7 +86,10 @@ def test_no_loss_of_evidence_leaves_a_failing_node_ok_with_that_area_checked(fau
 
 
 @settings(max_examples=200)
-@given(st.sampled_from([models.hgx, models.workstation, models.dgx1, models.guest]), losses)
+@given(
+    st.sampled_from([models.hgx, models.workstation, models.dgx1, models.guest, models.instinct_server]),
+    losses,
+)
 def test_no_loss_of_evidence_drains_a_healthy_node_unless_its_driver_hangs(model, lost):
     hold_a_healthy_node(model, lost)
 
@@ -95,7 +99,7 @@ class Story:
 
     def __init__(self, watch):
         self.watch, self.rig = watch, watch.rig
-        self.at_work = [(gpu, dict(gpu.nvml), gpu.generation) for gpu in self.rig.gpus]
+        self.at_work = [(gpu, dict(gpu.nvml), gpu.generation) for gpu in self.rig.listed]
 
     def idle(self):
         self.rig.idle()

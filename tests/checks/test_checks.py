@@ -22,7 +22,7 @@ def test_a_fault_is_found_once_and_on_the_right_subject(name, tmp_path):
     assert found.remedy and found.action and 0 < len(found.brief) <= 50
 
 
-ELSEWHERE = {"gpu-bandwidth", "baseline-drift"}  # In test_load.py and test_baseline.py.
+ELSEWHERE = {"gpu-bandwidth", "baseline-drift", "gpu-earlier-faults"}  # Beside the load, baselines and logs.
 
 
 def test_every_check_has_a_failing_test():

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import textwrap
+from itertools import permutations
 
 import pytest
 from hypothesis import given
@@ -11,14 +12,15 @@ from hypothesis import strategies as st
 
 from auditor.audit.full_report import full_report
 from auditor.audit.pipeline import audit
-from auditor.dumps import importer, streams
+from auditor.dumps import importer, pasted, streams
 from auditor.errors import InputError
 from auditor.render import line, metrics, page, terminal, text
-from tests.support import SAMPLES, alarms, run, verdicts
+from tests.support import SAMPLES, alarms, grade, run, verdicts
 
 SWITCH, COOL, HOT = "0000:09:00.0", "0000:0b:00.0", "0000:0c:00.0"
 NARROW = {("pcie-width", SWITCH, "critical")}
 HEAT = {(check, HOT, "warning") for check in ("gpu-hot", "thermal-throttle", "fan-curve")}
+LAZY = {(check, HOT, "warning") for check in ("gpu-hot", "fan-curve")}
 XID = {("gpu-xid", COOL, "critical")}
 EXPECTED = {
     "lspci.vvv.txt": (2, NARROW),
@@ -37,6 +39,17 @@ EXPECTED = {
     "dmidecode.txt": (0, set()),
     "ipmi.sdr.txt": (0, {("chassis-fan", "fan:FAN2", "critical")}),
     "ipmi.sensor.txt": (0, {("psu", "psu:PS2", "critical")}),
+    "smi.table.txt": (2, LAZY | {("thermal-outlier", HOT, "warning")}),
+    "smi.csv": (2, HEAT),
+    "smi.dmon.txt": (2, {("gpu-hot", "GPU1", "warning")}),
+    "smi.p2p.txt": (2, set()),
+    "rocm-smi.txt": (2, {(check, "GPU1", "warning") for check in ("gpu-hot", "fan-curve")}),
+    "rocm-smi.all.txt": (2, LAZY),
+    "rocm-smi.json": (2, LAZY),
+    "amd-smi.json": (2, {("thermal-throttle", HOT, "warning"), ("gpu-memory-errors", HOT, "critical")}),
+    "ibstat.txt": (0, {("nic-port", "mlx5_2", "warning")}),
+    "nccl.xml": (2, {("nvlink", HOT, "critical")}),
+    "syslog.log": (1, XID),
     "nvidia-bug-report.log": (2, NARROW | HEAT | XID),
 }
 ONE_MACHINE = ["lspci.vvv.txt", "smi.q.txt", "topo.txt", "dmidecode.txt", "dmesg.txt", "nvlink.txt"]
@@ -48,6 +61,12 @@ SAVED_AS = {
     "one space for a tab": lambda text: text.replace("\t", " "),
     "indented": lambda text: textwrap.indent(text, "    "),
     "quoted": lambda text: textwrap.indent(text, "> ", lambda _: True),
+    "quoted twice, under prose": lambda text: "On Monday, they wrote:\n" + prefixed(text, "> > "),
+    "pdsh": lambda text: prefixed(text, "node1: "),
+    "clush -b": lambda text: f"{'-' * 15}\nnode1\n{'-' * 15}\n{text}",
+    "srun": lambda text: prefixed(text, " 0: "),
+    "kubectl": lambda text: prefixed(text, "[pod/check-7xk2p/main] "),
+    "the journal": lambda text: prefixed(text, "Mar 02 09:00:00 node1 check.sh[812]: "),
     "coloured": lambda text: re.sub("(?m)^(.+)$", "\x1b[01;32m\\1\x1b[0m", text),
     "prompt": lambda text: f"ops@node7:~$ sudo some-command\n{text}ops@node7:~$ ",
     "root prompt": lambda text: f"[root@node7 ~]# some-command\n{text}[root@node7 ~]# ",
@@ -57,6 +76,10 @@ SAVED_AS = {
     "upper-case addresses": lambda text: re.sub(ADDRESS, lambda match: match[0].upper(), text),
     "lower-case addresses": lambda text: re.sub(ADDRESS, lambda match: match[0].lower(), text),
 }
+
+
+def prefixed(text, prefix):
+    return textwrap.indent(text, prefix, lambda _: True)
 
 
 def sample(name):
@@ -84,8 +107,10 @@ def test_each_format(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_dump_as_people_save_it_gives_the_clean_verdicts(name, tmp_path):
     clean = outcome(audited(sample(name)).report)
-    for style, save in SAVED_AS.items():
-        (tmp_path / "dump").write_bytes(save(sample(name)).encode())
+    saved = {style: save(sample(name)).encode() for style, save in SAVED_AS.items()}
+    saved["PowerShell"] = sample(name).replace("\n", "\r\n").encode("utf-16")
+    for style, data in saved.items():
+        (tmp_path / "dump").write_bytes(data)
         assert outcome(audit(importer.load([tmp_path / "dump"])).report) == clean, style
 
 
@@ -127,6 +152,93 @@ def test_a_tree_gives_the_paths_that_a_partial_listing_lacks(hgx):
     assert [machine.path(gpu, nic) for gpu, nic in zip(machine.gpus, machine.nics, strict=True)] == [
         "PIX"
     ] * 8
+
+
+@pytest.mark.parametrize("glue", ["", "\n"])
+def test_every_format_is_found_beside_every_other(glue):
+    def formats(text):
+        return {dump.format for dump in pasted.dumps_in(text, "paste").dumps}
+
+    alone = {name: formats(sample(name)) for name in EXPECTED if name != "nvidia-bug-report.log"}
+    for a, b in permutations(alone, 2):
+        assert formats(sample(a) + glue + sample(b)) == alone[a] | alone[b], (a, b)
+
+
+def test_a_table_beside_a_log_is_read():
+    assert alarms(audited(sample("dmesg.txt") + sample("smi.table.txt")).report) >= XID | LAZY
+
+
+def test_what_is_left_out_gets_a_note():
+    essay = "".join(f"word{n} and more words\n" for n in range(9))
+    test = "$ ./p2pBandwidthLatencyTest\nP2P Connectivity Matrix\n"
+    notes = audited(sample("smi.q.txt") + essay + test).report.notes
+    assert "p2pBandwidthLatencyTest" in notes[0] and "9 lines of dump0" in notes[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "instead"),
+    [
+        ("0, NVIDIA H100, 45, 98 %\n", "without `noheader`"),
+        ("45, 98, 280.5\n46, 98, 281.0\n", "without `noheader`"),
+        ("GPU 0: NVIDIA H100 (UUID: GPU-1)\n", "nvidia-smi -q"),
+        ("        GPU Current Temp : 45 C\n", "all of `nvidia-smi -q`"),
+        ("# Avg bus bandwidth    : 120.5\n", "nvidia-smi topo -m"),
+        ("GPU: 0\n    USAGE:\n        GFX_ACTIVITY: 0 %\n", "amd-smi metric --json"),
+        ("hca_id:\tmlx5_0\n", "ibstat"),
+    ],
+)
+def test_output_that_cannot_be_used_is_named_with_what_to_send(content, instead):
+    with pytest.raises(InputError, match=instead):
+        audited(content)
+
+
+@pytest.mark.parametrize(("seconds", "severity"), [(29, "warning"), (30, "critical")])
+def test_repeated_samples_make_a_window(seconds, severity):
+    rows = "".join(f"2026/03/02 09:00:{s:02}.100, 84, Active\n" for s in range(seconds + 1))
+    report = audited(f"timestamp, temperature.gpu, clocks_event_reasons.sw_thermal_slowdown\n{rows}").report
+    assert len(report.gpus) == 1 and grade(report, "thermal-throttle", "GPU0") == severity
+
+
+def test_rows_that_name_no_gpu_are_told_apart_by_their_times():
+    rows = "".join(f"2026/03/02 09:00:0{s}.10{g}, {60 + 10 * g}\n" for s in range(4) for g in range(3))
+    assert [gpu.celsius for gpu in audited(f"timestamp, temperature.gpu\n{rows}").report.gpus] == [60, 70, 80]
+
+
+def test_numbered_gpus_find_their_addresses_or_are_left_out_with_a_note():
+    assert ("gpu-hot", HOT, "warning") in alarms(
+        audited(sample("lspci.nn.txt"), sample("smi.dmon.txt")).report
+    )
+    report = audited(sample("lspci.nn.txt"), "index, temperature.gpu\n5, 90\n").report
+    assert len(report.gpus) == 2 and alarms(report) == set() and "left out" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "severity"),
+    [({"55%": "ERR!"}, None), ({"55%": "ERR!", "280W": "ERR!"}, "warning"), ({"62C": "ERR!"}, "critical")],
+)
+def test_errors_in_the_table(changes, severity):
+    table = sample("smi.table.txt")
+    for reading, error in changes.items():
+        table = table.replace(reading, error, 1)
+    assert grade(audited(table).report, "gpu-driver", COOL) == severity
+
+
+@pytest.mark.parametrize(
+    "name", ["ipmi.sensor.txt", "ipmi.sdr.txt", "smi.table.txt", "syslog.log", "dmesg.txt"]
+)
+@pytest.mark.parametrize("columns", [60, 72, 80])
+def test_wrapped_lines_are_joined(name, columns):
+    lines = sample(name).splitlines()
+    wrapped = "".join(
+        f"{line[at : at + columns]}\n" for line in lines for at in range(0, len(line) or 1, columns)
+    )
+    assert alarms(audited(wrapped).report) == EXPECTED[name][1]
+
+
+def test_a_driver_that_finds_no_gpu_is_a_finding_and_no_cut():
+    for answer in ("No devices were found\n", "==============NVSMI LOG==============\n\nAttached GPUs : 0\n"):
+        for report in (audited(answer).report, audited(sample("lspci.vvv.txt"), answer).report):
+            assert grade(report, "gpu-driver") == "critical" and report.notes == []
 
 
 def test_a_later_nvidia_smi_log_does_not_erase_an_earlier_one():
@@ -285,7 +397,10 @@ def test_a_cut_dump_raises_no_new_alarm(name, data):
     whole = sample(name)
     report = survive(whole[: data.draw(st.integers(0, len(whole)))])
     # Cut before its dmesg, a bug report has only the scanned logs, whose latest boot lost a GPU.
-    assert report is None or {a for a in alarms(report) if a[1] != HOT or a in HEAT} <= EXPECTED[name][1]
+    found = alarms(report) if report else set()
+    if name.startswith("rocm-smi.") and name != "rocm-smi.txt":  # Its addresses come last.
+        found = {(check, subject.replace("GPU1", HOT), severity) for check, subject, severity in found}
+    assert {a for a in found if a[1] != HOT or a in HEAT} <= EXPECTED[name][1]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

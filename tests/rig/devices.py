@@ -210,6 +210,38 @@ def radeon(celsius=60, rpm=1800, class_code=0x0300, device_id="744c"):
     return Device(f"1002:{device_id}", class_code, 4, driver="amdgpu", files=files)
 
 
+def metrics_table(revision, **fields):
+    """amdgpu's gpu_metrics. Each field is an offset, a struct format and values."""
+    table = bytearray(b"\xff" * 400)
+    struct.pack_into("<HBB", table, 0, len(table), 1, revision)
+    for offset, shape, *values in fields.values():
+        struct.pack_into(f"<{shape}", table, offset, *values)
+    return bytes(table)
+
+
+def instinct_metrics(ticks=1000, hot_ticks=0, links=7):
+    states = [1] * links + [0] * (7 - links) + [0xFFFF]
+    return metrics_table(
+        7,
+        ticks=(40, "6I", ticks, 0, ticks, hot_ticks, 0, 0),
+        pcie=(104, "2Q", 0, 0),
+        xgmi=(264, "8H", *states),
+    )
+
+
+def instinct():
+    """An MI300X that is busy, cool and sound."""
+    sensors = {"name": "amdgpu", "temp2_label": "junction", "temp2_input": 70000, "temp2_crit": 100000}
+    sensors |= {"temp3_label": "mem", "temp3_input": 60000, "temp3_crit": 105000, "freq1_input": 1900 * 10**6}
+    sensors |= {"power1_input": 700 * 10**6, "power1_cap": 750 * 10**6, "power1_cap_default": 750 * 10**6}
+    files = {f"hwmon/hwmon3/{name}": value for name, value in sensors.items()}
+    files |= {"gpu_busy_percent": 99, "mem_info_vram_total": 192 * GIB, "resource": bars(256 * GIB)}
+    files |= {"pp_dpm_sclk": "0: 500Mhz\n1: 1900Mhz *\n2: 2100Mhz", "gpu_metrics": instinct_metrics()}
+    files |= {f"ras/{block}_err_count": "ue: 0\nce: 0\nde: 0" for block in ("umc", "gfx", "xgmi_wafl")}
+    files |= {"ras/gpu_vram_bad_pages": "", "xgmi_hive_info/xgmi_hive_id": 7001, "xgmi_error": 0}
+    return Device("1002:74a1", 0x1200, driver="amdgpu", files=files | {"iommu_group/type": "identity"})
+
+
 def switch(chip="1000:c030", generation=5, width=16, subsystem="1028:224b", port_id=None):
     return Device(
         chip, 0x0604, generation, width, UPSTREAM, "pcieport", subsystem, files={"port_id": port_id or chip}

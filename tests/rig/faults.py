@@ -1,7 +1,7 @@
 """Faults to plant in the rig, each with the check that must find it."""
 
 from tests.rig import models
-from tests.rig.devices import GIB, bars, h100, set_port, switch
+from tests.rig.devices import GIB, bars, h100, instinct_metrics, set_port, switch
 
 FAULTS = {}
 
@@ -296,3 +296,28 @@ def few_threads(rig):
 @fault("cpu-capacity", "info")
 def slow_cpus(rig):
     rig.files["sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq"] = 1800000
+
+
+def on_instinct(name, check, severity, files):
+    def plant(rig):
+        rig.gpus[1].files |= files
+        return rig.gpus[1]
+
+    plant.__name__ = name
+    fault(check, severity, models.instinct_server)(plant)
+
+
+on_instinct("hot_instinct", "gpu-hot", "warning", {"hwmon/hwmon3/temp2_input": 80000})
+on_instinct("capped_instinct", "power-limit", "warning", {"hwmon/hwmon3/power1_cap": 400 * 10**6})
+on_instinct("xgmi_link_down", "xgmi", "critical", {"gpu_metrics": instinct_metrics(links=6)})
+on_instinct(
+    "failed_bad_page", "gpu-memory-errors", "critical", {"ras/gpu_vram_bad_pages": "0x01 : 0x1000 : F"}
+)
+
+
+@fault("gpu-fault", "critical", models.instinct_server)
+def amdgpu_hardware_error(rig):
+    rig.log.append(
+        f"amdgpu {rig.gpus[1].address}: amdgpu: 1 uncorrectable hardware errors detected in gfx block"
+    )
+    return rig.gpus[1]

@@ -1,6 +1,6 @@
 """Healthy servers, modelled on their makers' public block diagrams."""
 
-from tests.rig.devices import Device, a6000, ethernet, h100, infiniband, nvidia, nvme, switch, v100
+from tests.rig.devices import Device, a6000, ethernet, h100, infiniband, instinct, nvidia, nvme, switch, v100
 from tests.rig.server import Server
 
 
@@ -35,6 +35,14 @@ def workstation(folder, gpus=4, make_gpu=a6000):
     server.drives.append(server.plug(0, nvme("nvme0"), 4, 4))
     server.plug(0, ethernet("enp1s0", 10000), 4, 4)
     server.supply_watts, server.sensors = [2400], server.sensors[:5]
+    return server.number()
+
+
+def instinct_server(folder, gpus=4):
+    server = Server(folder, "instinct-01", cores=48, gibibytes=1008)
+    server.gpus += [server.plug(2 * number // gpus, instinct()) for number in range(gpus)]
+    server.drives += [server.plug(socket, nvme(f"nvme{socket}"), 4, 4) for socket in range(2)]
+    server.libraries = []
     return server.number()
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from auditor.audit.pipeline import audit
 from auditor.dumps import importer
-from tests.support import alarms, fixture, results, verdicts
+from auditor.model.host import numbered
+from tests.support import alarms, audit_text, finding, fixture, results, verdicts
 
 ASCEND = """\
 00:00.0 Host bridge: Intel Corporation Device 09a2
@@ -46,3 +47,35 @@ def test_a_real_h100_raises_no_alarm(name):
     assert (gpu.name, gpu.link.generation, gpu.link.width) == ("NVIDIA H100 80GB HBM3", 5, 16)
     assert (gpu.limit_watts, gpu.max_megahertz, gpu.fan_count) == (700, 1980, 0)
     assert gpu.throttled == {"thermal": False, "power_brake": False, "power_cap": name == "h100-busy"}
+
+
+@pytest.mark.parametrize(
+    ("device", "is_coherent"),
+    [("233f", False), ("2340", True), ("237f", True), ("31a1", True), ("3182", False)],
+)
+def test_c2c_parts_are_known_by_their_ranges_of_ids(tmp_path, device, is_coherent):
+    report = audit_text(tmp_path, f"0009:01:00.0 0302: 10de:{device} (rev a1)\n")
+    assert report.gpus[0].coherent == is_coherent
+
+
+def test_a_guests_share_of_the_fabric_is_its_data_nic(tmp_path):
+    listing = "0001:00:00.0 0302: 10de:2330\n0101:00:00.0 0207: 15b3:101e\n"
+    assert "1 data NIC" in audit_text(tmp_path, f"0000:00:08.0 0300: 1414:5353\n{listing}").summary
+    assert "data NIC" not in audit_text(tmp_path, listing).summary
+
+
+def test_raw_ids_and_placeholders_are_not_shown(hgx):
+    hgx.gpus[0].slot, hgx.files["sys/class/dmi/id/product_serial"] = "4126396628", "System Serial Number"
+    machine = audit(hgx.record()).case.machine
+    assert machine.gpus[0].slot != "4126396628" and machine.host.serial.maybe != "System Serial Number"
+    assert (
+        list(numbered({3612: frozenset(), 36: frozenset()})) == [0, 1] == list(numbered({1: None, 0: None}))
+    )
+
+
+def test_driver_610_names_its_power_limits_anew(tmp_path):
+    query = (
+        "GPU 00000000:01:00.0\n    GPU Power Readings\n        GPU Ceiling Power Limit\n"
+        "            Current Power Limit : 150.00 W\n            Default Power Limit : 250.00 W\n"
+    )
+    assert "150 W" in finding(audit_text(tmp_path, query), "power-limit").message

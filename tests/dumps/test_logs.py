@@ -1,0 +1,329 @@
+"""The kernel's log: its time formats, its boots, and its messages."""
+
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from auditor.audit.pipeline import audit
+from auditor.dumps import importer, long_logs
+from auditor.errors import InputError
+from auditor.sources import log_messages
+from tests.dumps.test_dumps import audited, sample
+from tests.rig.watch import Watch
+from tests.support import alarms, finding, grade
+
+GPU = "0000:0b:00.0"
+BOOT, LOADED = "Linux version 6.8.0", "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.90.07"
+XID = "NVRM: Xid (PCI:0000:0b:00): 48, pid=4, name=python, An uncorrectable double bit error"
+INIT_FAILED = f"NVRM: GPU {GPU}: RmInitAdapter failed! (0x22:0x56:884)"
+PROBE_FAILED = f"nvidia {GPU}: probe with driver nvidia failed with error -1"
+FATAL = f"nvidia {GPU}: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Transaction Layer"
+UNRECOVERED = f"nvidia {GPU}: AER: can't recover (no error_detected callback)"
+AMD = f"amdgpu {GPU}: amdgpu: "
+# Each takes a day of March and an hour.
+STAMPS = {
+    "syslog": "Mar {:2} {:02}:00:00 node1 kernel: ",
+    "syslog in German": "Mär {:02} {:02}:00:00 node1 kernel: ",
+    "syslog in Chinese": "3月 {:02} {:02}:00:00 node1 kernel: ",
+    "precise": "Mar {:02} {:02}:00:00.123456 nvidia-dgx kernel: ",
+    "rsyslog": "2026-03-{:02}T{:02}:00:00.123456+01:00 node1.example.org kernel: ",
+    "short-full": "Mon 2026-03-{:02} {:02}:00:00 UTC node1 kernel: ",
+    "short-unix": "17{:02}{:02}0000.000000 node1 kernel: ",
+    "dmesg -T": "[Mon Mar {:2} {:02}:00:00 2026] ",
+    "dmesg iso": "2026-03-{:02}T{:02}:00:00,000000+00:00 ",
+    "dmesg -xT": "kern  :warn  : [Mon Mar {:2} {:02}:00:00 2026] ",
+}
+UNDATED = [
+    "",
+    "kernel: ",
+    "[  120.5000] ",
+    "<4>[  120.500000] ",
+    "[  120.500000][ T812] ",
+    "[  +0.000003] ",
+    "[Mar 2 09:00] ",
+    "4,812,120500000,-;",
+    "[  120.500000] node1 kernel: ",
+    "09:00:00 ",
+    "node1 ",
+]
+
+
+def dated(*entries, stamp=STAMPS["syslog"]):
+    return "".join(f"{stamp.format(day, hour)}{message}\n" for day, hour, message in entries)
+
+
+def dmesg(*messages):
+    return "".join(f"[{10 + n:5}.000000] {message}\n" for n, message in enumerate(messages))
+
+
+def grades(*texts):
+    report = audited(*texts).report
+    return grade(report, "gpu-xid", GPU), grade(report, "gpu-earlier-faults", GPU)
+
+
+@pytest.mark.parametrize("stamp", STAMPS.values(), ids=STAMPS)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_boots_are_told_apart_in_each_time_format_and_either_order(stamp, order):
+    story = [(1, 8, BOOT), (1, 9, XID), (2, 8, BOOT), (2, 9, LOADED)]
+    assert grades(dated(*order(story), stamp=stamp)) == ("pass", "info")
+    assert grades(dated(*order([*story, (2, 10, XID)]), stamp=stamp)) == ("critical", "info")
+
+
+@pytest.mark.parametrize("prefix", UNDATED)
+def test_a_line_needs_no_date(prefix):
+    assert grades(f"{prefix}{XID}\n") == ("critical", None)
+
+
+def test_rotated_files_in_any_order_as_one_file_or_twice_over():
+    old, new = dated((1, 8, BOOT), (1, 9, XID)), dated((2, 8, BOOT), (2, 9, LOADED))
+    for texts in ([old, new], [new, old], [new + old], [new, old, old + new]):
+        assert grades(*texts) == ("pass", "info")
+    assert grades(dated((2, 8, "usb 1-1: reset")), old) == ("critical", None)
+
+
+def test_a_rotated_dmesg_is_of_an_earlier_boot(tmp_path):
+    (tmp_path / "dmesg").write_text(dmesg(LOADED))
+    (tmp_path / "dmesg.0").write_text(dmesg(XID))
+    assert grade(audit(importer.load([tmp_path])).report, "gpu-earlier-faults", GPU) == "info"
+
+
+def test_a_whole_dmesg_outranks_a_stale_syslog_and_a_wrapped_one_does_not():
+    assert grades(dmesg(BOOT, LOADED), dated((1, 9, XID))) == ("pass", "info")
+    assert grades(dmesg(LOADED), dated((1, 9, XID))) == ("critical", None)
+
+
+def test_the_new_year_follows_december():
+    old, new = dated((31, 9, XID)).replace("Mar", "Dec"), dated((1, 8, BOOT)).replace("Mar", "Jan")
+    assert grades(old + new) == grades(new, old) == ("pass", "info")
+
+
+def test_a_grep_shows_boots_by_the_drivers_loading_and_the_journal_by_its_marks():
+    assert grades(dated((1, 8, LOADED), (1, 9, XID), (2, 8, LOADED))) == ("pass", "info")
+    before, after = dated((1, 8, XID), (1, 9, XID)), dated((2, 8, "usb 1-1: reset"))
+    assert grades(f"{before}-- Boot 7d1c --\n{after}") == ("pass", "info")
+
+
+@pytest.mark.parametrize(
+    ("end", "severity"), [("Mar 31 09", "warning"), ("Mar 31 10", "info"), ("Apr  2 09", "pass")]
+)
+def test_earlier_faults_count_for_thirty_days(end, severity):
+    log = dated((1, 8, BOOT), (1, 9, XID), (2, 7, BOOT), (2, 8, XID), (3, 8, BOOT))
+    assert grades(f"{log}{end}:00:00 node1 kernel: usb 1-1: reset\n")[1] == severity
+
+
+def test_only_faults_of_hardware_count_from_earlier_boots():
+    for line, severity in (
+        (XID.replace("48", "31"), "pass"),
+        (FATAL, "warning"),
+        (AMD + "device lost from bus!", "warning"),
+    ):
+        assert grades(dated((1, 8, line), (2, 7, BOOT), (2, 8, line), (3, 8, BOOT)))[1] == severity
+
+
+def test_a_bug_report_gives_its_earlier_boots():
+    report = audited(sample("nvidia-bug-report.log")).report
+    assert "Xid 79" in finding(report, "gpu-earlier-faults").message
+
+
+@pytest.mark.parametrize(
+    ("messages", "check", "expected", "words"),
+    [
+        ([INIT_FAILED], "gpu-driver", "critical", "0x22:0x56:884"),
+        (
+            [INIT_FAILED, f"[drm] Initialized nvidia-drm 0.0.0 20160202 for {GPU} on minor 1"],
+            "gpu-driver",
+            None,
+            "",
+        ),
+        ([PROBE_FAILED, LOADED], "gpu-driver", "critical", "could not start"),
+        (
+            [PROBE_FAILED, "NVRM: None of the NVIDIA devices were initialized.", LOADED],
+            "gpu-driver",
+            None,
+            "",
+        ),
+        ([LOADED, INIT_FAILED, LOADED], "gpu-driver", None, ""),
+        ([f"nvidia {GPU}: Direct firmware load for nvidia/550/gsp_tu10x.bin failed"], "gpu-driver", None, ""),
+        (
+            [
+                f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:2b85)",
+                "NVRM: installed in this system requires use of the NVIDIA open kernel modules.",
+                INIT_FAILED,
+            ],
+            "gpu-driver",
+            "critical",
+            "needs the open",
+        ),
+        (
+            [
+                f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:1db5)#012NVRM: installed in this system is not "
+                "supported by open"
+            ],
+            "gpu-driver",
+            "critical",
+            "do not support",
+        ),
+        (
+            [
+                f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:25a0)\\x0aNVRM: installed in this system is "
+                "not supported by the"
+            ],
+            "gpu-driver",
+            "critical",
+            "this version",
+        ),
+        (
+            [f"NVRM: GPU {GPU}: GPU does not have the necessary power cables connected."],
+            "gpu-driver",
+            "critical",
+            "power cables",
+        ),
+        ([f"NVRM: GPU {GPU} is already bound to nouveau."], "gpu-driver", "critical", "nouveau"),
+        (
+            [
+                f"NVRM: GPU {GPU} is already bound to vfio-pci.",
+                "NVRM: The NVIDIA probe routine was not called for 1 device(s).",
+            ],
+            "gpu-driver",
+            None,
+            "",
+        ),
+        ([AMD + "Fatal error during GPU init"], "gpu-driver", "critical", "AMD's driver"),
+        (
+            [f"nvidia {GPU}: Unable to change power state from D3cold to D0, device inaccessible"],
+            "gpu-lost",
+            "critical",
+            "",
+        ),
+        (
+            [AMD + "2 uncorrectable hardware errors detected in umc block"],
+            "gpu-fault",
+            "critical",
+            "uncorrectable",
+        ),
+        ([AMD + "0 uncorrectable hardware errors detected in umc block"], "gpu-fault", None, ""),
+        ([AMD + "7 correctable hardware errors detected in umc block"], "gpu-fault", None, ""),
+        (
+            [AMD + "GPU reset begin!", AMD + "GPU reset(2) failed"],
+            "gpu-fault",
+            "critical",
+            "could not be reset",
+        ),
+        (
+            [AMD + "GPU reset begin!", AMD + "GPU reset(2) failed", AMD + "GPU reset(3) succeeded!"],
+            "gpu-fault",
+            "info",
+            "hung",
+        ),
+        (
+            ["[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring gfx timeout", AMD + "GPU reset begin!"],
+            "gpu-fault",
+            "info",
+            "",
+        ),
+        (
+            [AMD + "WARN: GPU thermal throttling temperature reached, expect performance decrease."],
+            "thermal-throttle",
+            "warning",
+            "",
+        ),
+        ([FATAL], "pcie-errors", "warning", "no recovery"),
+        ([FATAL, UNRECOVERED], "pcie-errors", "critical", "could not recover"),
+        (
+            [FATAL, "pcieport 0000:00:01.0: AER: device recovery successful"],
+            "pcie-errors",
+            "info",
+            "1 uncorrectable",
+        ),
+        ([FATAL.replace("Fatal", "Non-Fatal"), UNRECOVERED], "pcie-errors", "info", ""),
+        (
+            [
+                f"NVRM: GPU at PCI:{GPU[:-2]}: GPU-1",
+                "DMAR: [DMA Write NO_PASID] Request device [0x0b:0x00.0] fault addr 0x0",
+            ],
+            "iommu-mode",
+            "warning",
+            "",
+        ),
+        (
+            [f"NVRM: GPU at PCI:{GPU[:-2]}: GPU-1", "DMAR: [DMA Read] Request device [00:1f.2] fault addr 0"],
+            "iommu-mode",
+            None,
+            "",
+        ),
+    ],
+)
+def test_each_message(messages, check, expected, words):
+    report = audited(dmesg(*messages)).report
+    found = {each.check: each for each in report.findings}
+    assert {name: each.severity.value for name, each in found.items()} == (
+        {check: expected} if expected else {}
+    )
+    assert not expected or words in found[check].message
+    assert len(report.gpus) == 1 and (not expected or found[check].subject == GPU)
+    assert all(any(word in line for word in log_messages.KEYWORDS) for line in messages)
+
+
+def test_a_driver_that_answers_outranks_its_old_complaints():
+    mismatch = (
+        "NVRM: API mismatch: the client has the version 535.1, but this kernel module has the version 550.90"
+    )
+    report = audited(sample("smi.q.txt"), dmesg(INIT_FAILED, mismatch)).report
+    assert finding(report, "gpu-driver").severity.value == "info"
+
+
+def test_a_gpu_that_the_live_driver_could_not_start_is_not_called_lost(workstation):
+    gpu = workstation.gpus[3]
+    gpu.nvml = None
+    workstation.log.append(f"NVRM: GPU {gpu.address}: RmInitAdapter failed! (0x22:0x56:884)")
+    assert alarms(workstation.audit()) == {("gpu-driver", gpu.address, "critical")}
+    workstation.driver["init"] = "!4"
+    assert workstation.audit().status == "unknown"
+
+
+def test_the_daemon_sees_a_new_error_that_the_firmware_handled(workstation):
+    gpu = workstation.gpus[0]
+    told = ["event severity: recoverable", "section_type: PCIe error", f"device_id: {gpu.address}"]
+    error = [f"{{1}}[Hardware Error]: {line}" for line in told]
+    workstation.log += error
+    with Watch(workstation) as watch:
+        assert grade(watch.run(10), "pcie-errors", gpu) == "info"
+        workstation.log += error
+        assert grade(watch.run(), "pcie-errors", gpu) == "critical"
+
+
+@pytest.mark.parametrize("columns", range(60, 100, 3))
+def test_a_log_that_a_mail_program_has_wrapped(columns):
+    line = f"Mar  2 09:00:00 node1 kernel: [ 3600.000000] NVRM: GPU {GPU}: GPU has fallen off the bus."
+    assert alarms(audited(textwrap.fill(line, columns)).report) == {("gpu-lost", GPU, "critical")}
+
+
+def test_a_host_that_has_no_name_yet_is_no_other_machine():
+    log = dated((1, 8, BOOT)).replace("node1", "localhost") + dated((1, 9, XID))
+    assert grades(log) == ("critical", None)
+    with pytest.raises(InputError, match="one is node1, the other node2"):
+        audited(log, log.replace("node1", "node2"))
+
+
+NOISE = "audit: type=1400 apparmor=STATUS operation=profile_load"
+LINES = [BOOT, LOADED, XID, XID.replace("48", "31"), XID.replace("0b:", "0c:"), INIT_FAILED, FATAL, NOISE,
+         *(XID.replace("48,", f"149, {word}") for word in ("Fatal", "Nonfatal"))]  # fmt: skip
+
+
+@given(runs=st.lists(st.tuples(st.sampled_from(LINES), st.sampled_from([1, 150])), max_size=8))
+def test_shortening_a_log_changes_no_verdict(runs):
+    messages = [line for line, times in runs for _ in range(1 if line in (BOOT, LOADED) else times)]
+    log = dmesg(*[NOISE] * 300, *messages, *[NOISE] * 300)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(long_logs, "WHOLE_AT_EACH_END", 100)
+        short = long_logs.shortened([log])
+    assert len(short) < 4000 and alarms(audited(short).report) == alarms(audited(log).report)
+
+
+def test_one_line_from_another_host_survives_in_a_long_log(tmp_path):
+    noise = dated((1, 8, NOISE)) * 10_000
+    (tmp_path / "log").write_text(noise + dated((1, 8, NOISE)).replace("node1", "node2") + noise)
+    with pytest.raises(InputError, match="node1 and node2"):
+        importer.load([tmp_path / "log"])
