@@ -43,7 +43,7 @@ def timed(runs: int, *commands: tuple[list[str], dict[str, str] | None]) -> list
             start = time.perf_counter()
             done = subprocess.run(command, env=environment, capture_output=True)
             times.append(time.perf_counter() - start)
-            assert done.returncode in (0, 1), done.stderr
+            assert done.returncode != 2 and not done.stderr, done.stderr
     return [median(times[1:]) for times in seconds]
 
 

@@ -143,6 +143,7 @@ class Watcher:
 
     def _survey(self) -> Machine:
         self._probe.nvml.resting.clear()
+        self._probe.ras_reads.clear()
         reader = self._probe.reader()
         machine = assemble.survey(reader, seen_before=self._state.gpus)
         self._state.update(machine)

@@ -8,10 +8,12 @@ from auditor.sources.log_messages import KEYWORDS
 
 WHOLE_AT_EACH_END = 1 << 17  # Characters. Rates of errors are taken from the newest lines.
 _WORTH_THINNING = 1 << 14
-_RUN = re.compile(rf"\n(?:[ \t]*(?:{STAMP}|NVRM: |kernel: ).*\n)+")
+_USUAL_STAMP = r"\[ *\d|[A-Z][a-z][a-z] .\d \d\d:"  # Tried first, for speed.
+_RUN = re.compile(rf"\n(?:(?:{_USUAL_STAMP}|[ \t]*(?:{STAMP}|NVRM: |kernel: )).*\n)+")
 _NEW_BOOT = "Linux version"
 _NUMBERS = b"0123456789abcdefABCDEF "
 _ADDRESS_LENGTH = len("0000:00:00.0: AER: PCIe ")
+_GIST_LENGTH = len(": Xid (PCI:0000:00:00 GPU-I:00 GPU-CI:00): 119")
 _AFTER_THE_ADDRESS = (": BAR ", "AER: ", "Bus Error", "aer_", "iommu", "AMD-Vi")
 
 
@@ -41,27 +43,30 @@ def _thinned(text: str) -> str:
 def _without_repeats(run: str) -> str:
     """Its ends, and the first and the last time that each device of each host logged each message."""
     lines = run.split("\n")
-    kept = {0, len(lines) - 1}
-    hosts, skeletons = _hosts(run, lines), list[bytes]()
-    kept.update({host: at for at, host in enumerate(hosts)}.values())
+    hosts, skeletons = _hosts(run, lines), _skeleton(run).split(b"\n")
+    kept = {0, len(lines) - 1, *{host: at for at, host in enumerate(hosts)}.values()}
+    # A log has few skeletons, so they are much quicker to search than its lines.
+    told = b"\n".join(set(skeletons))
     left: Iterable[int] = range(len(lines))
-    for word in (each for each in KEYWORDS if each in run):
-        skeletons = skeletons or run.encode(errors="replace").translate(None, _NUMBERS).split(b"\n")
-        lead = _ADDRESS_LENGTH if word in _AFTER_THE_ADDRESS else 0
+    for word in (each for each in KEYWORDS if _skeleton(each) in told and each in run):
+        address = slice(-_ADDRESS_LENGTH, None) if word in _AFTER_THE_ADDRESS else slice(0)
         found = [at for at in left if word in lines[at]]
-        left = [at for at in left if word not in lines[at]]
+        if len(found) > len(lines) / 2:  # Else it is quicker to look at them again.
+            left = [at for at in left if word not in lines[at]]
         # An address and an Xid's code come before the first comma; process ids and registers come after.
         gists = [
-            (
-                skeletons[at],
-                lines[at][max(lines[at].find(word) - lead, 0) :].partition(",")[0],
-                hosts and hosts[at],
-            )
+            (skeletons[at], before[address], after[:_GIST_LENGTH].partition(",")[0], hosts and hosts[at])
             for at in found
+            for before, _, after in (lines[at].partition(word),)
         ]
         kept.update(dict(zip(gists, found, strict=True)).values())
         kept.update(dict(zip(gists[::-1], found[::-1], strict=True)).values())
     return "\n".join(lines[at] for at in sorted(kept))
+
+
+def _skeleton(text: str) -> bytes:
+    """What is left without the numbers."""
+    return text.encode(errors="replace").translate(None, _NUMBERS)
 
 
 def _hosts(run: str, lines: list[str]) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ class Probe:
         self.privileged = Frame()  # What root recorded, for the reads that this process is denied.
         self.runs_commands = self.waits_for_bmc = True
         self.ras_seconds = 0.0  # For how long a read of amdgpu's error counts stands.
-        self._ras: dict[str, tuple[float, tuple[Any, Gap | None]]] = {}
+        self.ras_reads: dict[str, tuple[float, tuple[Any, Gap | None]]] = {}
         self._started = time.monotonic()
 
     def reader(self) -> "LiveReader":
@@ -41,9 +41,9 @@ class Probe:
         if "/ras/" not in key:
             return self.files.read(op, key)
         # Each read queries the hardware, and clears its status registers.
-        if key not in self._ras or time.monotonic() - self._ras[key][0] >= self.ras_seconds:
-            self._ras[key] = time.monotonic(), self.files.read(op, key)
-        return self._ras[key][1]
+        if key not in self.ras_reads or time.monotonic() - self.ras_reads[key][0] >= self.ras_seconds:
+            self.ras_reads[key] = time.monotonic(), self.files.read(op, key)
+        return self.ras_reads[key][1]
 
     def close(self) -> None:
         self.nvml.release()

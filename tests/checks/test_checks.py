@@ -31,7 +31,8 @@ def test_every_check_has_a_failing_test():
 
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
-    rigs = [build(tmp_path_factory.mktemp("rig")) for build in (models.hgx, models.workstation, models.dgx1)]
+    builds = (models.hgx, models.workstation, models.dgx1, models.instinct_server)
+    rigs = [build(tmp_path_factory.mktemp("rig")) for build in builds]
     return [rig.record({1: None}) for rig in rigs]
 
 
@@ -46,11 +47,13 @@ def test_a_healthy_hgx_server_has_nothing_to_report(healthy):
     assert {result.verdict for result in audit(healthy[0]).report.results} == {"pass"}
 
 
-@pytest.mark.parametrize("check", sorted(CHECKS.keys() - {"gpu-bandwidth"}))
+@pytest.mark.parametrize("check", sorted(CHECKS.keys() - {"gpu-bandwidth", "gpu-earlier-faults"}))
 def test_a_bare_list_of_devices_is_unknown(check, hgx, tmp_path):
     """Only what a list of ids shows can be judged, and with GPUs alone in it, not even that."""
     wanted = ("[10de:2330]", "[10de:22a3]", "[15b3:1021]") if check != "nic-ratio" else ("[10de:2330]",)
     lines = [line for line in hgx.lspci("-nn").splitlines() if any(ids in line for ids in wanted)]
+    if check in ("gpu-fault", "xgmi"):
+        lines = [line.replace("[10de:2330]", "[1002:74a1]") for line in lines]
     (tmp_path / "dump").write_text(hgx.matrix() if check == "gpu-mixed" else "\n".join(lines))
     report = audit(importer.load([tmp_path / "dump"]), baseline=Layout(sockets=2)).report
     assert verdicts(report, check) == {"unknown"}

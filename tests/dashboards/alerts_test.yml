@@ -642,7 +642,7 @@ tests:
                 gpu-01: power-limit fails on 0000:1c:00.0, which affects GPU 2 (slot 23,
                 0000:1c:00.0). It is limited to 400 W.
               description: >-
-                Restore the limit with `nvidia-smi -pl`, or lift the cap in the BMC.
+                Restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
                 `dl-audit now --cached --verbose` on the node gives the evidence.
 
   - name: a dead daemon alerts through a long outage, and a stranger's dead target never does

@@ -126,8 +126,8 @@ def test_a_page_holds_when_its_node_goes_down_and_ends_when_it_is_back_sound(sto
     story.rig.gpus[0].nvml |= readings
     story.passes(5), story.is_down(20)
     story.rig.gpus[0].nvml = sound
-    story.watch.reboot(), story.passes(5)
-    story.expect((2, 9.5, alert), (10, 24.5, alert, "Down"), (28, 29.5))
+    story.watch.reboot(), story.passes(10)  # What failed for five minutes under load must pass as long.
+    story.expect((2, 9.5, alert), (10, 24.5, alert, "Down"), (33, 34.5))
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_a_reset_is_no_matter_of_rights(server, monkeypatch):
     real_open = os.open
 
     def refusing(path, *arguments, **options):
-        if f"{server.gpus[0].address}/hwmon" in str(path):
+        if f"devices/{server.gpus[0].address}/hwmon" in str(path):
             raise PermissionError(errno.EPERM, "in reset")
         return real_open(path, *arguments, **options)
 
