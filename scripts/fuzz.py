@@ -5,6 +5,7 @@
 """
 
 import gzip
+import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,17 +14,29 @@ import atheris
 
 with atheris.instrument_imports(include=["auditor"]):
     from auditor.audit.pipeline import audit
-    from auditor.dumps import bug_report, importer, redact  # noqa: F401  The importer loads it too late to be instrumented.
+    from auditor.dumps import importer, paste, redact, repeats  # noqa: F401  The importer loads them too late.
     from auditor.errors import InputError
     from auditor.jobs import baseline
     from auditor.render import line
 
 ROOT = Path(__file__).parent.parent
+SCRATCH = TemporaryDirectory()
 SEEDS = {
     "lspci": ["tests/samples/lspci.*"],
     "nvidia-smi": ["tests/samples/*smi*", "tests/samples/topo.txt", "tests/samples/nvlink.txt"],
     "hwloc": ["tests/samples/hwloc*"],
     "logs": ["tests/samples/dm*", "tests/samples/ipmi*", "tests/samples/*.log"],
+    "series": ["tests/samples/smi.csv", "tests/samples/smi.dmon.txt", "tests/pastes/csv*"],
+    "table": ["tests/samples/smi.table.txt", "tests/pastes/table*", "tests/pastes/topo*"],
+    "amd": ["tests/samples/amd-smi*", "tests/samples/rocm-smi*"],
+    "fabric": ["tests/samples/ibstat.txt", "tests/samples/nccl.xml", "tests/samples/smi.p2p.txt"],
+    "kernel": [
+        "tests/pastes/kmsg*",
+        "tests/pastes/journal*",
+        "tests/pastes/syslog*",
+        "tests/samples/syslog.log",
+    ],
+    "archives": ["tests/samples/dmesg.txt"],
     "stored": [
         "fixtures/vm-without-gpu.jsonl.gz",
         "fixtures/cloud-guest.jsonl.gz",
@@ -39,7 +52,8 @@ def attempt(data: bytes) -> None:
         if text.startswith("# What"):
             baseline.parse(text, "input")
             return
-        reader.add_text(text, name="input")
+        (path := Path(SCRATCH.name, "input")).write_bytes(data)
+        reader.add_path(path)
         line.line(audit(recording := reader.finish()).report)
         redact.redact(recording)
     except InputError:
@@ -52,5 +66,10 @@ if __name__ == "__main__":
             Path(seeds, path.name).write_bytes(
                 (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes())
             )
+        if sys.argv[1] == "archives":
+            for packing in ("tar", "gztar", "zip"):
+                shutil.move(
+                    shutil.make_archive(f"{SCRATCH.name}/seed", packing, seeds, base_dir="dmesg.txt"), seeds
+                )
         atheris.Setup([sys.argv[0], "-timeout=10", *sys.argv[2:], seeds], attempt)
         atheris.Fuzz()
