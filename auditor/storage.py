@@ -15,21 +15,21 @@ T = TypeVar("T")
 MAX_TOML_BYTES = 1 << 20
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
     """Leave the old content or the new, never a part of either."""
     try:
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # Renaming over /dev/stdout or a pipe would destroy it.
         else:
-            _replace(Path(os.path.realpath(path)), data, durable)
+            _replace(Path(os.path.realpath(path)), data, durable, mode)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _replace(path: Path, data: bytes, durable: bool) -> None:
+def _replace(path: Path, data: bytes, durable: bool, mode: int) -> None:
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "wb") as file:
+        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             if path.exists():
                 os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
             file.write(data)
@@ -47,6 +47,16 @@ def discard_scratch_of(path: Path) -> None:
     for scratch in path.parent.glob(".*.tmp"):
         if scratch.name.startswith(f".{path.name}."):
             scratch.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> str:
+    """Move a damaged file out of the way, and say what was done."""
+    aside = next(p for n in range(1, 10**6) if not (p := path.with_name(f"{path.name}.damaged-{n}")).exists())
+    try:
+        path.rename(aside)
+    except OSError:
+        return "it cannot be set aside, and is ignored"
+    return f"it is set aside as {aside.name}"
 
 
 def encoding_of(start: bytes) -> str:

@@ -769,10 +769,12 @@ groups:
             {{- else if eq $labels.check "baseline-drift" }}Restore the part or the BIOS setting, or write the baseline again.
             {{- else if eq $labels.check "chassis-fan" }}Replace the fan module.
             {{- else if eq $labels.check "cpu-capacity" }}Enable the cores and SMT in the BIOS, fit larger CPUs, or decode on the GPU.
+            {{- else if eq $labels.check "cpu-clock" }}Lift the cap, and choose the `performance` governor; for heat, check the CPUs' heat sinks and fans.
             {{- else if eq $labels.check "fan-curve" }}Set a steeper fan curve, or give control back to the driver.
             {{- else if eq $labels.check "fan-stalled" }}Stop the job, then free or replace the fan.
             {{- else if eq $labels.check "gpu-bandwidth" }}Look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
             {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
+            {{- else if eq $labels.check "gpu-clock" }}Unlock the clock; or power-cycle the node, and check the GPU's power cables.
             {{- else if eq $labels.check "gpu-count" }}power-cycle the node; if the GPU stays away, have it reseated or replaced.
             {{- else if eq $labels.check "gpu-driver" }}Drain the node and reboot it, or install the driver.
             {{- else if eq $labels.check "gpu-earlier-faults" }}Reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.
@@ -785,6 +787,7 @@ groups:
             {{- else if eq $labels.check "host-memory" }}Add RAM, to three times the GPUs' memory.
             {{- else if eq $labels.check "iommu-mode" }}Add `iommu=pt` to the kernel's command line.
             {{- else if eq $labels.check "memory-channels" }}Fit the same DIMMs in every channel of every socket.
+            {{- else if eq $labels.check "nic-errors" }}Reseat or replace the cable and the transceiver, and check the switch's port.
             {{- else if eq $labels.check "nic-placement" }}Put a data NIC in a slot under the GPU's switch.
             {{- else if eq $labels.check "nic-port" }}Reseat the cable and the transceiver, and check the switch's port.
             {{- else if eq $labels.check "nic-ratio" }}Add data NICs, under the GPUs' switches.

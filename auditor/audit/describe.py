@@ -3,7 +3,7 @@
 from collections import Counter
 
 from auditor import wording
-from auditor.audit.report import GpuRow, LinkRow, LoadRow, Neighbour
+from auditor.audit.report import CpuRow, GpuRow, LinkRow, LoadRow, Neighbour, PortRow
 from auditor.checks.base import Case
 from auditor.facts import attempt
 from auditor.model import linkstate, pci, traffic
@@ -122,6 +122,23 @@ def port_gigabits(case: Case) -> dict[str, dict[str, float]]:
         }
         for nic in case.machine.adapters or case.machine.nics
     }
+
+
+def port_rows(case: Case) -> list[PortRow]:
+    counted = case.window.checkup.port_errors
+    return [
+        PortRow(nic.subject, port, counts.downs, counts.errors)
+        for nic in case.machine.nics
+        for function in nic.functions
+        if function.address in counted
+        for port, counts in (counted[function.address].maybe or {}).items()
+    ]
+
+
+def cpu_row(case: Case) -> CpuRow:
+    checkup = case.window.checkup
+    clock = checkup.cpu_clock.maybe
+    return CpuRow(clock.limit if clock else None, clock.top if clock else None, checkup.cpu_throttles.maybe)
 
 
 def xids(case: Case) -> dict[str, list[int]]:

@@ -7,6 +7,8 @@ from auditor.audit.topology import Topology, topology
 from auditor.checks.base import Case
 from auditor.facts import first
 
+SERIAL = "Serial number"
+
 
 class Series(Struct):
     """One GPU over the window, and what a vendor asks about it."""
@@ -34,7 +36,7 @@ def full_report(case: Case, report: Report) -> FullReport:
     identity = {
         "Host": host.name.maybe,
         "System": " ".join(filter(None, (host.vendor.maybe, host.product.maybe))) or None,
-        "Serial number": host.serial.maybe,
+        SERIAL: host.serial.maybe,
         "BIOS": host.bios.maybe,
         "CPU": host.cpu_model.maybe,
         "Kernel": host.kernel.maybe,

@@ -16,8 +16,10 @@ from auditor.audit.report import SCHEMA, GpuRow, LinkRow, Report, status_of
 from auditor.audit.standing import ByCheck, Standing
 from auditor.checks import CHECKS
 from auditor.checks.base import Case, Check, Input, Judged
+from auditor.checks.log_faults import DAY_SECONDS
 from auditor.model import gathering, layout
 from auditor.model.layout import Layout
+from auditor.model.log import EarlierFault
 from auditor.model.machine import Machine
 from auditor.model.results import Result, ResultKey
 from auditor.model.window import Window
@@ -48,10 +50,18 @@ class Auditor:
         self._layout, self._fingerprint = Layout(), ""
         self._links: dict[str, LinkRow] = {}
 
-    def audit(self, machine: Machine, window: Window, time: float | None) -> Audit:
+    def audit(
+        self,
+        machine: Machine,
+        window: Window,
+        time: float | None,
+        earlier_faults: Sequence[EarlierFault] = (),
+    ) -> Audit:
         boot_id = machine.host.boot_id.maybe
         cleared = self._standing.memory.cleared_in(boot_id) if self._standing else frozenset()
-        case = Case(machine, window, self.policy.thresholds, self._baseline, cleared)
+        oldest = (time or 0) - self.policy.thresholds.earlier_fault_days * DAY_SECONDS
+        recent = [fault for fault in earlier_faults if fault.time >= oldest]
+        case = Case(machine, window, self.policy.thresholds, self._baseline, cleared, recent)
         today = datetime.date.today()
         # Waivers expire by the day.
         changed = _changes(self._before, case) if self._before and today == self._today else _EVERYTHING
@@ -114,6 +124,8 @@ class Auditor:
             links=list(self._links.values()),
             fans_rpm=describe.fans_rpm(case),
             port_gigabits=describe.port_gigabits(case),
+            ports=describe.port_rows(case),
+            cpu=describe.cpu_row(case),
             xids=describe.xids(case),
             load=describe.load_rows(case),
             layout=self._layout,
@@ -133,7 +145,10 @@ def _why_unknown(case: Case, gpus: list[GpuRow], results: list[Result]) -> str |
 
 def _changes(before: Case, now: Case) -> Input:
     """Nothing writes into a machine or a window, so what is the same object is unchanged."""
-    if now.machine is not before.machine or now.cleared != before.cleared:
+    if now.machine is not before.machine or (now.cleared, now.earlier_faults) != (
+        before.cleared,
+        before.earlier_faults,
+    ):
         return _EVERYTHING
     changed = Input.SAMPLE
     if now.window.checkup is not before.window.checkup:
@@ -148,6 +163,7 @@ def audit(
     policy: Policy | None = None,
     baseline: Layout | None = None,
     memory: Memory | None = None,
+    earlier_faults: Sequence[EarlierFault] = (),
 ) -> Audit:
     auditor = Auditor(policy or Policy(), baseline, Standing(memory) if memory else None)
-    return auditor.audit(*assemble.replay(recording), recording.header.time)
+    return auditor.audit(*assemble.replay(recording), recording.header.time, earlier_faults)

@@ -84,6 +84,21 @@ class LoadRow(Struct, frozen=True):
     remark: str | None
 
 
+class PortRow(Struct, frozen=True):
+    """A data NIC port's counts since they were last reset."""
+
+    address: str
+    port: str
+    downs: int | None
+    errors: dict[str, int]
+
+
+class CpuRow(Struct, frozen=True):
+    limit_megahertz: int | None = None
+    max_megahertz: int | None = None
+    throttle_count: int | None = None
+
+
 class Report(Struct, frozen=True, kw_only=True):
     schema: int
     status: Status
@@ -104,6 +119,8 @@ class Report(Struct, frozen=True, kw_only=True):
     links: list[LinkRow] = []
     fans_rpm: dict[str, float] = {}
     port_gigabits: dict[str, dict[str, float]] = {}  # By NIC and port; 0 for a port that is down.
+    ports: list[PortRow] = []
+    cpu: CpuRow = CpuRow()
     xids: dict[str, list[int]] = {}
     load: list[LoadRow] = []
     layout: Layout | None = None

@@ -9,7 +9,7 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from auditor.audit.memory import Memory, Remembered, is_new_boot
+from auditor.audit.memory import Memory, Remembered, is_new_boot, without_processes
 from auditor.checks.base import Case, Judged
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import Verdict
@@ -72,10 +72,25 @@ class Standing:
             if each.result.is_finding and each.result.severity.rank:
                 entries[each.result.key] = self._noted(entries.get(each.result.key), each, case, time)
         self.memory.findings = list(entries.values())
-        shown = dict(judged)
+        shown = self._with_advice_dated(judged, time)
         for key, entry in entries.items():
             shown[key.check] = _with(shown[key.check], entry, under_policy(entry.result), case)
         return shown
+
+    def _with_advice_dated(self, judged: ByCheck, time: float | None) -> dict[str, Sequence[Judged]]:
+        before, self.memory.advice_since, dated = self.memory.advice_since, {}, dict(judged)
+        for check, of_check in judged.items():
+            for position, (result, verdict) in enumerate(of_check):
+                if result.verdict == "fail" and (result.waived or not result.severity.rank) and time:
+                    name = f"{check} {result.subject}"
+                    since = self.memory.advice_since[name] = before.get(name, time)
+                    each = dated[check]
+                    dated[check] = [
+                        *each[:position],
+                        Judged(replace(result, since=since), verdict),
+                        *each[position + 1 :],
+                    ]
+        return dated
 
     def _has_ended(self, entry: Remembered, held: Result, of_check: Sequence[Judged], case: Case) -> bool:
         rebooted = is_new_boot(entry.boot_id, case.machine.host.boot_id.maybe)
@@ -109,7 +124,7 @@ class Standing:
         if entry is None or _is_graver(result, entry.result):
             uuids = {gpu.subject: gpu.card.uuid.value for gpu in case.machine.gpus if gpu.card.uuid.known}
             entry = Remembered(
-                replace(result, since=entry.result.since if entry else time),
+                replace(without_processes(result), since=entry.result.since if entry else time),
                 aspects=[each for each in Aspect if each.value and each in now.verdict.aspect],
                 uuids={gpu: uuids[gpu] for gpu in result.affects if gpu in uuids},
                 busy_seconds=entry.busy_seconds if entry and result.lasts in _NEED_LOAD else {},

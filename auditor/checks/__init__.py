@@ -3,6 +3,7 @@
 from auditor.checks import (
     balance,
     bandwidth,
+    clocks,
     count,
     drift,
     driver,
@@ -16,6 +17,7 @@ from auditor.checks import (
     network,
     peer,
     placement,
+    port_errors,
     power,
     presence,
     sizing,
@@ -27,7 +29,7 @@ from auditor.checks.base import Check
 
 # Findings of one severity are shown in this order, and within a topic in the order of its file.
 _TOPICS = (
-    presence, driver, power, count, links, heat, fans, switches, bandwidth, errors,
-    xids, log_faults, memory, fabric, xgmi, network, peer, balance, placement, sizing, drift,
+    presence, driver, power, count, links, heat, fans, clocks, switches, bandwidth, errors,
+    xids, log_faults, memory, fabric, xgmi, network, port_errors, peer, balance, placement, sizing, drift,
 )  # fmt: skip
 CHECKS = {each.id: each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Check)}

@@ -15,6 +15,7 @@ from auditor.checks.thresholds import Thresholds
 from auditor.checks.verdict import INFO, Verdict, unknown_without
 from auditor.facts import Missing
 from auditor.model.layout import Layout
+from auditor.model.log import EarlierFault
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
 from auditor.model.results import Action, Area, Evidence, Lasts, Result, Severity
@@ -30,6 +31,7 @@ class Case(Struct, frozen=True):
     limits: Thresholds
     baseline: Layout | None = None
     cleared: frozenset[str] = frozenset()  # The past events that an operator has dealt with.
+    earlier_faults: Sequence[EarlierFault] = ()  # The recent ones, from the daemon's history.
 
 
 class Input(Flag):

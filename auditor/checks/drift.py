@@ -6,7 +6,7 @@ from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_because
-from auditor.model.drift import Change, Difference, differences
+from auditor.model.drift import Change, Difference, differences_in_full
 from auditor.model.layout import project
 from auditor.model.machine import Machine
 from auditor.model.results import Action, Area
@@ -31,9 +31,9 @@ _SEVERITIES = {
     cursory=True,
 )
 def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """The machine differs from its baseline. A missing device is critical. Something worse, or another model
-    of GPU, is a warning, and so is any other model, count or link than a hand-written order names. A mere
-    change is info, and what could not be read is unknown.
+    """The machine differs from its baseline. A missing device is critical. Something worse, such as ACS
+    turned on or a lower power limit, or another model of GPU, is a warning, and so is any other model, count
+    or link than a hand-written order names. A mere change is info, and what could not be read is unknown.
 
     Cost: the machine is not what was ordered or accepted.
     Remedy: restore the part or the BIOS setting, or write the baseline again.
@@ -42,7 +42,7 @@ def baseline_drift(machine: Machine, case: Case) -> Iterator[Verdict]:
     if case.baseline is None:
         return
     by_subject: dict[str, list[Difference]] = {"machine": []}
-    for difference in differences(case.baseline, project(machine, case.window)):
+    for difference in differences_in_full(case.baseline, project(machine, case.window)):
         by_subject.setdefault(difference.subject, []).append(difference)
     for subject, found in by_subject.items():
         yield _judge(found) if subject == machine.subject else _judge(found).on_absent(subject)
@@ -52,7 +52,7 @@ def _judge(found: list[Difference]) -> Verdict:
     told = wording.listed(difference.text() for difference in found)
     known = [difference for difference in found if difference.change is not Change.UNKNOWN]
     if not found:
-        return passed("The counts, CPUs and memory match the baseline.")
+        return passed("The counts, CPUs, memory and settings match the baseline.")
     if not known:
         return unknown_because(f"The evidence {told}.")
     worst = max(known, key=lambda difference: _SEVERITIES[difference.change].rank)

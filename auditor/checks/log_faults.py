@@ -1,6 +1,8 @@
 """Faults that the kernel logged: amdgpu's in this boot, and any GPU's in earlier ones."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
@@ -8,7 +10,7 @@ from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, pas
 from auditor.checks.xid_catalogue import RECOVERY_CHANGED, look_up
 from auditor.checks.xids import log_has_gaps, name_of, without_details
 from auditor.facts import Fact
-from auditor.model.log import Boot, Event, KernelLog, Logged
+from auditor.model.log import Boot, Event, Logged, Xid
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area, Lasts
@@ -77,49 +79,76 @@ def _judge(gpu: Part, events: list[Event]) -> Verdict:
     "gpu-earlier-faults", WARNING, Area.ERRORS, Action.SERVICE, each=whole, reads=Input.CHECKUP, cursory=True
 )
 def earlier_faults(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """Two or more earlier boots, within 30 days of the log's end, logged a hardware fault on one GPU: a
-    critical Xid, a fall off the bus, a fatal PCIe error, or what `gpu-fault` calls critical. One such boot is
-    info.
+    """Two or more earlier boots, within 30 days, in a log or in the daemon's history, had a hardware fault on
+    one GPU: a critical Xid, a fall off the bus, a fatal PCIe error, or what `gpu-fault` calls critical. One
+    such boot is info.
 
     Cost: a reboot hides the fault, and it will end another job.
     Remedy: reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.
     Benign when: the GPU or its riser has been replaced since.
     """
     log = case.window.checkup.log.maybe
-    if not (log and log.earlier):
-        return
     for gpu in machine.driven_gpus:
-        boots = [found for boot in log.earlier if (found := _hardware_faults(gpu, boot, log, case))]
-        if not boots:
+        if boots := max(_in_log(gpu, case), _in_history(gpu, case), key=len):
+            if (event := f"{gpu.subject} faults in {len(boots)} earlier boots") not in case.cleared:
+                yield _failed_before(gpu, boots, event).on_part(gpu)
+        elif log and log.earlier:
             yield passed(f"No recent fault in {wording.count(len(log.earlier), 'earlier boot')}.").on_part(
                 gpu
             )
-            continue
-        told = wording.count(len(boots), "earlier boot")
-        yield failed(
-            f"In {told}, {gpu.where} {wording.listed((what for found in boots for what in found), limit=4)}.",
-            "Reseat the GPU and its power cables. Have it replaced if the fault follows it to another slot."
-            if len(boots) > 1
-            else "Nothing needs doing unless it returns.",
-            *(Fact(next(iter(found.values())), "kernel-log", gpu.subject) for found in boots[-3:]),
-            brief=f"{gpu.label} failed in {told}",
-            severity=WARNING if len(boots) > 1 else INFO,
-            action=Action.SERVICE if len(boots) > 1 else Action.WATCH,
-        ).on_part(gpu)
 
 
-def _hardware_faults(gpu: Part, boot: Boot, log: KernelLog, case: Case) -> dict[str, str]:
-    """What happened, with the line that tells of it."""
+def _failed_before(gpu: Part, boots: "list[list[HardwareFault]]", event: str) -> Verdict:
+    told, recurs = wording.count(len(boots), "earlier boot"), len(boots) > 1
+    return failed(
+        f"In {told}, {gpu.where} "
+        f"{wording.listed((each.what for found in boots for each in found), limit=4)}.",
+        "Reseat the GPU and its power cables. Have it replaced if the fault follows it to another slot."
+        if recurs
+        else "Nothing needs doing unless it returns.",
+        *(found[0].evidence for found in boots[-3:]),
+        brief=f"{gpu.label} failed in {told}",
+        severity=WARNING if recurs else INFO,
+        action=Action.SERVICE if recurs else Action.WATCH,
+        events=[event],
+    )
 
-    def is_recent(date: float | None) -> bool:
-        return not (date and log.date) or log.date - date <= case.limits.earlier_fault_days * DAY_SECONDS
 
-    xids = {
-        f"logged {name_of(xid)}": xid.line
-        for xid in without_details([each for each in boot.xids if each.address == gpu.subject])
-        if look_up(xid).severity is CRITICAL and xid.code != RECOVERY_CHANGED and is_recent(xid.date)
-    }
+class HardwareFault(NamedTuple):
+    what: str  # Follows the GPU's name.
+    evidence: Fact[str]
+    date: float | None
+
+
+def hardware_faults(gpu: Part, boot: Boot, xids: list[Xid]) -> list[HardwareFault]:
+    """Those of one boot."""
+    grave = [
+        HardwareFault(f"logged {name_of(xid)}", Fact(xid.line, xid.source, gpu.subject), xid.date)
+        for xid in without_details([each for each in xids if each.address == gpu.subject])
+        if look_up(xid).severity is CRITICAL and xid.code != RECOVERY_CHANGED
+    ]
     events = boot.of(gpu.subject, Logged.LOST, *_OF_HARDWARE)
     if (errors := boot.errors.get(gpu.subject)) and errors.fatal:
         events.append(errors.fatal)
-    return xids or {event.kind.value: event.line for event in events if is_recent(event.date)}
+    return grave or [HardwareFault(event.kind.value, quoted(event), event.date) for event in events]
+
+
+def _in_log(gpu: Part, case: Case) -> list[list[HardwareFault]]:
+    if not (log := case.window.checkup.log.maybe):
+        return []
+    oldest = (log.date or -math.inf) - case.limits.earlier_fault_days * DAY_SECONDS
+    boots = (hardware_faults(gpu, boot, boot.xids) for boot in log.earlier)
+    return [
+        recent for found in boots if (recent := [each for each in found if (each.date or oldest) >= oldest])
+    ]
+
+
+def _in_history(gpu: Part, case: Case) -> list[list[HardwareFault]]:
+    boots: dict[str, list[HardwareFault]] = {}
+    for fault in case.earlier_faults:
+        uuid = gpu.card.uuid.maybe
+        is_its_own = fault.uuid == uuid if fault.uuid and uuid else fault.address == gpu.subject
+        if is_its_own and fault.boot != case.machine.host.boot_id.maybe:
+            evidence = Fact(fault.what, "history", f"boot {fault.boot}")
+            boots.setdefault(fault.boot, []).append(HardwareFault(fault.what, evidence, fault.time))
+    return list(boots.values())

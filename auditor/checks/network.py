@@ -15,11 +15,11 @@ from auditor.model.parts import Part
 from auditor.model.pci import Port
 from auditor.model.results import Action, Area, Lasts
 
-_RESEAT = "Reseat the cable and the transceiver, and check the switch's port."
+RESEAT = "Reseat the cable and the transceiver, and check the switch's port."
 QDR_GIGABITS = 40  # InfiniBand up to here quotes its rate before 8b/10b coding.
 
 
-def _data_nics(machine: Machine) -> list[Part]:
+def data_nics(machine: Machine) -> list[Part]:
     if machine.is_live and not machine.nics:
         machine.require_all(Kind.NIC)
     # Those on the bus are the same cards, which a listing without ports cannot match up.
@@ -31,7 +31,7 @@ def _data_nics(machine: Machine) -> list[Part]:
     WARNING,
     Area.FABRIC,
     Action.SERVICE,
-    each=_data_nics,
+    each=data_nics,
     reads=Input.CHECKUP | Input.LINKS,
     lasts=Lasts.UNTIL_PASS,
 )
@@ -79,7 +79,7 @@ def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterato
         exception = 2 * len(up) > len(peers) + 1 or len(up) == len(peers)
         yield failed(
             f"{name} is down, while it is up on {wording.count(len(up), 'other NIC')} of its model.",
-            _RESEAT,
+            RESEAT,
             brief=f"port {port.number} of {port.name} is down",
             severity=WARNING if exception else INFO,
             amount=due,
@@ -92,7 +92,7 @@ def _judge_port(nic: Part, port: Port, peers: list[Port], case: Case) -> Iterato
     if port.gigabits < usual:
         yield failed(
             f"{name} runs at {port.gigabits:g} Gb/s; the other NICs of its model run at {usual:g}.",
-            _RESEAT,
+            RESEAT,
             rate,
             brief=f"{port.name} runs at {port.gigabits:g} of {usual:g} Gb/s",
             amount=due,

@@ -7,44 +7,14 @@ from auditor.checks.base import Case, Input, check, gpu_server, gpus
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, quoted, unknown_without
 from auditor.facts import Fact, first
+from auditor.model import peering
 from auditor.model.driver import Fault
 from auditor.model.log import Logged
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
-from auditor.model.pci import Role
-from auditor.model.quirks import Trait, has
 from auditor.model.results import Action, Area
 
-_REDIRECT_BITS = 0x4 | 0x8
 _PASS_THROUGH = "Add `iommu=pt` to the kernel's command line, and reboot."
-
-
-def _peer_ports(machine: Machine) -> dict[str, list[Part]]:
-    """The switch ports by which peer traffic of GPUs and NICs enters, and the parts behind each."""
-    below: dict[str, list[Part]] = {}
-    parts = [*machine.gpus, *machine.nics]
-    for part in parts:
-        for switch in machine.tree.switches(part.function):
-            below.setdefault(switch.address, []).append(part)
-    ports: dict[str, list[Part]] = {}
-    for part in parts:
-        above = machine.tree.above(part.function)
-        peers = [
-            peer for switch in machine.tree.switches(part.function)[-1:] for peer in below[switch.address]
-        ]
-        for peer in peers:
-            if peer is part or not (peer in machine.gpus or part in machine.gpus):
-                continue
-            shared = {port.address for port in machine.tree.above(peer.function)}
-            for port in above:
-                entered = machine.tree.role(port) is Role.DOWNSTREAM and port.address not in shared
-                if (
-                    entered
-                    and not has(port, Trait.INSIDE_GPU)
-                    and part not in ports.setdefault(port.address, [])
-                ):
-                    ports[port.address].append(part)
-    return ports
 
 
 @check(
@@ -61,11 +31,11 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     isolates = any(part.passed_through for part in machine.parts) or "config_acs" in (
         machine.host.command_line.maybe or ""
     )
-    for address, parts in _peer_ports(machine).items():
+    for address, parts in peering.peer_ports(machine).items():
         control = machine.tree.functions[address].acs_control
         if not control.known:
             verdict = unknown_without(control)
-        elif not control.value & _REDIRECT_BITS:
+        elif not peering.redirects(control.value):
             verdict = passed("It lets peer traffic through.")
         else:
             fix = f"Turn ACS off in the BIOS, or run `setpci -s {address} ECAP_ACS+6.w=0000` at every boot."
@@ -111,8 +81,8 @@ def _translation(machine: Machine, case: Case) -> Verdict | None:
     in_use = [gpu for gpu in machine.gpus if not gpu.passed_through and not gpu.coherent]
     if len(in_use) < 2 or machine.is_guest:
         return None
-    domains = {gpu: _domain(gpu, case) for gpu in in_use}
-    translated = [gpu for gpu, domain in domains.items() if domain.maybe in ("DMA", "DMA-FQ", "Translated")]
+    domains = {gpu: peering.iommu_domain(gpu, case.window) for gpu in in_use}
+    translated = [gpu for gpu, domain in domains.items() if domain.maybe in peering.TRANSLATING]
     if len(translated) < 2:
         return passed(
             f"The GPUs' IOMMU mode is {wording.listed(domain.value for domain in domains.values())}."
@@ -124,18 +94,6 @@ def _translation(machine: Machine, case: Case) -> Verdict | None:
         *(domains[gpu] for gpu in translated),
         brief=f"the IOMMU translates for {len(translated)} GPUs",
     ).on("machine", translated)
-
-
-def _domain(gpu: Part, case: Case) -> Fact[str]:
-    function, boot = gpu.function, case.window.checkup.boot
-    if function.iommu_grouped.maybe is False:
-        return function.iommu_grouped.map(lambda _: "off")
-    # The kernel names a default domain even with no IOMMU, so it counts only for a GPU that is in a group.
-    grouped = function.iommu_grouped.maybe or boot.of(gpu.subject, Logged.IOMMU_GROUP)
-    default = boot.latest("", Logged.IOMMU_DEFAULT)
-    if default and (grouped or default.details[0] == "Passthrough"):
-        return first(function.iommu_domain, Fact(default.details[0], "kernel-log", "default domain type"))
-    return function.iommu_domain
 
 
 def _largest_bar(gpu: Part) -> Fact[int]:

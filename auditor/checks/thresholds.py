@@ -45,6 +45,30 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
         _Amount,
         _about("A power cap that you set on purpose, which then stands for the default. 0 is none."),
     ] = 0
+    slow_clock_share: Annotated[
+        float, _Share, _about("A busy GPU under this share of its top clock is slow.")
+    ] = 0.5
+    peer_clock_share: Annotated[
+        float, _Share, _about("Likewise, of the clock of the other busy GPUs of its model.")
+    ] = 0.75
+    locked_clock_share: Annotated[
+        float, _Share, _about("The lowest lock of a GPU's clock, as a share of its top.")
+    ] = 0.75
+    capped_power_share: Annotated[
+        float, _Share, _about("A GPU that draws this share of its power limit may be slowed by it.")
+    ] = 0.8
+    intended_megahertz: Annotated[
+        float, _Amount, _about("A GPU clock that you lock on purpose, which is then fast enough. 0 is none.")
+    ] = 0
+    cpu_clock_share: Annotated[
+        float, _Share, _about("The lowest cap on the CPUs' clock, as a share of their top.")
+    ] = 0.6
+    intended_cpu_megahertz: Annotated[
+        float, _Amount, _about("A cap on the CPUs' clock that you set on purpose. 0 is none.")
+    ] = 0
+    nic_errors_per_minute: Annotated[
+        float, _Amount, _about("Symbol or receive errors allowed on one port.")
+    ] = 2
     psu_headroom_watts: Annotated[
         float, _Amount, _about("Supply capacity needed beyond the GPUs and CPUs.")
     ] = 300

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, fleet, manual, service, streams
+from auditor.cli import audits, fleet, history, manual, service, streams
 from auditor.errors import InputError
 from auditor.wording import printable
 
@@ -26,6 +26,7 @@ for command in (
     audits.topo,
     audits.record,
     service.serve,
+    history.history,
     service.pause,
     service.clear,
     service.forget,

@@ -1,5 +1,6 @@
 """now, topo, record and demo."""
 
+import os
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from auditor.audit.full_report import FullReport
     from auditor.audit.pipeline import Audit
     from auditor.audit.report import Report
+    from auditor.model.log import EarlierFault
 
 DEFAULT_DEMO = "hgx-faulty"
 
@@ -105,7 +107,9 @@ def now(
             wanted = load_baseline(baseline)
         evidence = gather(sources, sysroot, window, timeout, load)
         folder = None if sources else options.state_folder(state_dir, sources, sysroot)
-        done = audit(evidence, rules, wanted, state.peek(folder) if folder else None)
+        done = audit(
+            evidence, rules, wanted, *((state.peek(folder), _earlier_faults(folder)) if folder else ())
+        )
         report, full_report = done.report, lambda: _full_report(done)
     threshold = Severity(fail_on.value)
     if style is ReportFormat.NAGIOS:
@@ -131,6 +135,14 @@ def now(
     else:
         emit(_render(style, report, full_report, verbose, output), output)
     return code
+
+
+def _earlier_faults(folder: Path) -> "list[EarlierFault]":
+    if not os.path.isdir(folder):  # SQLite takes a while to load.
+        return []
+    from auditor.jobs import history
+
+    return history.hardware_faults(folder)
 
 
 def _full_report(done: "Audit") -> "FullReport":

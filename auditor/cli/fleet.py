@@ -11,17 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from auditor.cli import options
-from auditor.cli.options import as_json, emit, gather
+from auditor.cli.options import TextOrJson, as_json, emit, gather
 from auditor.errors import InputError, NoAudit
 from auditor.wording import printable
 
 if TYPE_CHECKING:
     from auditor.dumps.fleet import Input
-
-
-class CompareFormat(str, Enum):
-    TEXT = "text"
-    JSON = "json"
 
 
 class PinFormat(str, Enum):
@@ -64,19 +59,22 @@ def compare(
             metavar="PATH...",
             readable=False,
             help="Recordings, JSON reports, baselines or dumps, one for each machine; or one folder or "
-            "archive of them, "
-            "or the output of pdsh. - is standard input.",
+            "archive of them, or the output of pdsh. - is standard input.",
         ),
     ],
     style: Annotated[
-        CompareFormat, typer.Option("--format", case_sensitive=False, help="How to show it.")
-    ] = CompareFormat.TEXT,
+        TextOrJson, typer.Option("--format", case_sensitive=False, help="How to show it.")
+    ] = TextOrJson.TEXT,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 also if they run differently, or a file is unreadable.")
+    ] = False,
 ) -> int:
-    """Say how machines differ, and find the odd ones. Exits 1 if they are not all alike."""
+    """Say how machines differ in build, findings and settings. Exits 1 if they are not all built alike."""
     from auditor.jobs import compare as comparing
+    from auditor.jobs.compared import inputs_of
     from auditor.render import groups, terminal
 
-    inputs = comparing.inputs_of(paths)
+    inputs = inputs_of(paths)
     with options.progress_bar(shown=len(inputs) > 20) as progress:
 
         def counted() -> Iterator["Input"]:
@@ -91,12 +89,14 @@ def compare(
     if comparison.groups:
         emit(
             as_json(comparison.as_comparison())
-            if style is CompareFormat.JSON
+            if style is TextOrJson.JSON
             else terminal.draw(lambda screen: groups.write(screen, comparison))
         )
     if readable < 2:
         raise InputError(f"fewer than two machines could be read: {comparison.unreadable[0].error}")
-    return int(len(comparison.groups) > 1)
+    return int(
+        len(comparison.groups) > 1 or (strict and (comparison.runs_differ or bool(comparison.unreadable)))
+    )
 
 
 def pin(

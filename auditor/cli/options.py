@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -63,6 +64,11 @@ Output = Annotated[
         "--output", "-o", metavar="FILE", readable=False, help="Write to FILE instead of standard output."
     ),
 ]
+
+
+class TextOrJson(str, Enum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def live_root(sources: list[Path] | None, sysroot: Path | None) -> Path:

@@ -113,13 +113,18 @@ def _amend(amendment: "Amendment", state_dir: Path | None, sysroot: Path | None)
     from auditor.audit.pipeline import audit
     from auditor.daemon import control, state
     from auditor.daemon.amendments import amend
+    from auditor.jobs import history
 
     if not (folder := options.state_folder(state_dir, None, sysroot)):
         raise InputError("with --sysroot, name the daemon's folder with --state-dir")
     try:
         done = control.ask(folder, amendment)
     except control.NoDaemon:
-        now = audit(options.gather(None, sysroot), memory=state.peek(folder))
+        now = audit(
+            options.gather(None, sysroot),
+            memory=state.peek(folder),
+            earlier_faults=history.hardware_faults(folder),
+        )
         try:
             control.lock(folder)
         except OSError as error:

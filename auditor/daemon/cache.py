@@ -1,15 +1,18 @@
 """The daemon's last report, as `now --cached` finds it. It is scratch, not a stored format."""
 
+import contextlib
 import time
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from auditor.audit.full_report import FullReport
+from auditor.audit.full_report import SERIAL, FullReport
+from auditor.audit.memory import without_processes
 from auditor.errors import NoAudit
 
-FILE_NAME = "report.json"
+FILE_NAME, SERIAL_FILE_NAME = "report.json", "serial"
 
 
 class _Cached(Struct):
@@ -25,7 +28,14 @@ def _boot_id() -> str:
 
 
 def encode(full_report: FullReport, stale_after: float) -> bytes:
-    return msgspec.json.encode(_Cached(_boot_id(), time.monotonic(), stale_after, full_report))
+    """For any user to read, so without what only root may."""
+    report = full_report.report
+    public = replace(
+        full_report,
+        identity=full_report.identity | {SERIAL: None},
+        report=replace(report, results=[without_processes(result) for result in report.results]),
+    )
+    return msgspec.json.encode(_Cached(_boot_id(), time.monotonic(), stale_after, public))
 
 
 def read(folder: Path) -> FullReport:
@@ -43,4 +53,6 @@ def read(folder: Path) -> FullReport:
     if cached.boot_id != _boot_id() or not 0 <= age <= cached.stale_after:
         since = f"{age:.0f} s old" if cached.boot_id == _boot_id() else "from an earlier boot"
         raise NoAudit(f"the daemon's last report is stale ({since}); see whether it is running")
+    with contextlib.suppress(OSError):
+        cached.full_report.identity[SERIAL] = (folder / SERIAL_FILE_NAME).read_text(errors="replace")
     return cached.full_report

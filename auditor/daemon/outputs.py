@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from auditor import storage
-from auditor.audit.full_report import FullReport
+from auditor.audit.full_report import SERIAL, FullReport
 from auditor.audit.report import Report
 from auditor.daemon import cache, state
 from auditor.errors import InputError
@@ -24,17 +24,17 @@ class Outputs:
         self._state_dir, self._textfile, self._stale_after = state_dir, textfile, stale_after
         self._findings: dict[tuple[str, str], Result] = {}
         self._failing: set[Path] = set()
-        self._saved_state = b""
+        self._saved_state, self._serial = b"", ""
         self._cache_due, self._tally = 0.0, ("", 0, 0)
         in_state = [state_dir / state.FILE_NAME, state_dir / cache.FILE_NAME] if state_dir else []
         for path in filter(None, (textfile, *in_state)):
             with contextlib.suppress(OSError):
                 storage.discard_scratch_of(path)
 
-    def _write(self, path: Path, data: bytes, *, durable: bool = False) -> bool:
+    def _write(self, path: Path, data: bytes, *, durable: bool = False, mode: int = 0o666) -> bool:
         """A full or read-only disk is told of once, and stops nothing."""
         try:
-            storage.write_atomically(path, data, durable=durable)
+            storage.write_atomically(path, data, durable=durable, mode=mode)
         except InputError as error:
             if path not in self._failing:
                 log.warning("%s; carrying on without it", error)
@@ -73,7 +73,14 @@ class Outputs:
         if urgent or self.is_due:
             self._cache_due = time.monotonic() + self._stale_after / 2
             if self._state_dir:
-                self._write(self._state_dir / cache.FILE_NAME, cache.encode(full_report(), self._stale_after))
+                self._write_cache(self._state_dir, full_report())
+
+    def _write_cache(self, folder: Path, full_report: FullReport) -> None:
+        serial, path = full_report.identity[SERIAL], folder / cache.SERIAL_FILE_NAME
+        if serial and (serial != self._serial or not os.path.exists(path)):
+            self._serial = serial
+            self._write(path, serial.encode(), mode=0o600)
+        self._write(folder / cache.FILE_NAME, cache.encode(full_report, self._stale_after))
 
     def _log_changes(self, report: Report) -> bool:
         before, self._findings = self._findings, {(f.check, f.subject): f for f in report.findings}

@@ -19,6 +19,7 @@ from auditor.audit.pipeline import Audit, Auditor
 from auditor.audit.standing import Standing
 from auditor.daemon import root_evidence, state
 from auditor.daemon.amendments import amend
+from auditor.daemon.chronicle import Chronicle
 from auditor.daemon.control import DONE, STUCK, Control, Request
 from auditor.daemon.expiry import expired
 from auditor.daemon.http import Server
@@ -29,7 +30,7 @@ from auditor.daemon.root_evidence import RootEvidence
 from auditor.daemon.throttling import ThrottleClock
 from auditor.daemon.watcher import Watcher
 from auditor.errors import InputError
-from auditor.jobs import baseline
+from auditor.jobs import baseline, history
 from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 from auditor.live.udev import DeviceEvents
@@ -73,6 +74,10 @@ class Daemon:
         self._standing = Standing(self._state.memory)
         self._auditor, self._config_ok = Auditor(*rules, self._standing), True
         self._outputs = Outputs(settings.state_dir, settings.textfile, self._latest.stale_after)
+        # A replay says nothing of what happened on this node.
+        self._chronicle = Chronicle(settings.state_dir) if settings.state_dir and not self._replayed else None
+        # Only those of earlier boots count, and no boot ends while we run.
+        self._earlier_faults = history.hardware_faults(settings.state_dir) if settings.state_dir else []
         self._probe = Probe(settings.root, Deadline(settings.timeout, self._while_waiting))
         self._probe.waits_for_bmc = False
         self._root_evidence = RootEvidence(settings.root_evidence) if settings.root_evidence else None
@@ -135,7 +140,7 @@ class Daemon:
             RATE_SECONDS, 2 * self._auditor.policy.thresholds.sustained_throttle_seconds
         )
         machine, window = self._replayed or self._watcher.step()
-        audit = self._auditor.audit(machine, window, time.time())
+        audit = self._auditor.audit(machine, window, now := time.time(), self._earlier_faults)
         elapsed = min(self._sampled - before, 2 * self._settings.interval)
         own_sources = {root_evidence.SOURCE: not self._root_evidence.trouble} if self._root_evidence else {}
         report = replace(
@@ -148,6 +153,8 @@ class Daemon:
         self._outputs.save_state(self._state)
         metrics = self._latest.publish(report, paused=self._pause_ends is not None, config_ok=self._config_ok)
         self._outputs.publish(report, metrics, lambda: full_report(audit.case, report), urgent=urgent)
+        if self._chronicle:
+            self._chronicle.follow(audit, now)
 
     def _reopen_folder(self) -> bool:
         """Take the state folder again after someone has deleted it, and say whether that happened."""

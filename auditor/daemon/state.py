@@ -66,12 +66,7 @@ def load(folder: Path | None) -> State:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except _DAMAGE as error:
-        aside = next(p for n in range(1, 10**6) if not (p := folder / f"{FILE_NAME}.damaged-{n}").exists())
-        try:
-            path.rename(aside)
-            log.warning("%s is damaged (%s); it is set aside as %s", path, error, aside.name)
-        except OSError:
-            log.warning("%s is damaged (%s), and cannot be set aside; it is ignored", path, error)
+        log.warning("%s is damaged (%s); %s", path, error, storage.set_aside(path))
     return State(FORMAT)
 
 

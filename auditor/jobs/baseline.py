@@ -12,6 +12,7 @@ from auditor.errors import InputError
 from auditor.model import pci
 from auditor.model.claims import Kind
 from auditor.model.layout import Device, Layout, link_of
+from auditor.model.settings import SETTINGS, Settings
 
 FORMAT = 1
 _Count = Annotated[int, Meta(ge=0, le=4096)]
@@ -57,6 +58,7 @@ class BaselineFile(Struct, forbid_unknown_fields=True):
     gpus: list[Group] | Group | _Count | None = None
     nics: list[Group] | Group | _Count | None = None
     drives: list[Group] | Group | _Count | None = None
+    settings: Settings = {}
 
 
 def load(path: Path) -> Layout:
@@ -74,7 +76,14 @@ def _layout(file: BaselineFile, name: str) -> Layout:
         raise InputError(f"{name} asks for nothing; give it a line such as `gpus = 8`")
     try:
         layout = Layout(
-            [], [], file.sockets, file.threads, _size(file.usable_memory), _size(file.memory), file.bios
+            [],
+            [],
+            file.sockets,
+            file.threads,
+            _size(file.usable_memory),
+            _size(file.memory),
+            file.bios,
+            _settings(file.settings),
         )
         for kind in Kind:
             groups = getattr(file, f"{kind.value}s")
@@ -89,6 +98,15 @@ def _layout(file: BaselineFile, name: str) -> Layout:
     except ValueError as error:
         raise InputError(f"{name}: {error}") from error
     return layout
+
+
+def _settings(wanted: Settings) -> Settings:
+    for name, value in wanted.items():
+        if name not in SETTINGS:
+            raise ValueError(f"there is no setting `{name}`; choose from {', '.join(SETTINGS)}")
+        if not all([value] if isinstance(value, str) else value.values()):
+            raise ValueError(f"the setting `{name}` is empty; delete its line")
+    return wanted
 
 
 def _size(text: str | None) -> int | None:
@@ -142,6 +160,8 @@ def encode(layout: Layout) -> bytes:
             places = ({name: getattr(device, name) for name in Place.__struct_fields__} for device in devices)
             rows = "".join(f"  {{ {_pairs(place, ', ')} }},\n" for place in places)
             text += f"\n[[{kind.value}s]]\n" + _pairs(fields, "\n") + f"\nat = [\n{rows}]\n"
+    if held := {name: value for name, value in layout.settings.items() if SETTINGS[name].in_baseline}:
+        text += "\n" + msgspec.toml.encode({"settings": held}).decode()
     return wording.escaped(text.encode())
 
 

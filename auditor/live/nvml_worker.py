@@ -45,7 +45,7 @@ _IDENTITY = (
     "GetPciInfo", "GetIndex", "GetName", "GetUUID", "GetSerial", "GetVbiosVersion", "GetMemoryInfo",
     "GetBAR1MemoryInfo", "GetMaxPcieLinkWidth", "GetMaxPcieLinkGeneration", "GetGpuMaxPcieLinkGeneration",
     "GetNumFans", "GetFanSpeed", "GetPowerManagementDefaultLimit", "GetC2cModeInfoV", "GetVirtualizationMode",
-    "GetPersistenceMode", "GetMigMode",
+    "GetPersistenceMode", "GetMigMode", "GetEccMode",
 )  # fmt: skip
 _HEALTH = (
     "GetPcieReplayCounter", "GetRemappedRows", "GetRetiredPagesPendingStatus", "GetRepairStatus",
@@ -229,7 +229,8 @@ class Gpu:
             self.ask(call)
         for threshold in api.TemperatureThreshold:
             self.ask("GetTemperatureThreshold", threshold)
-        self.ask("GetMaxClockInfo", api.SM_CLOCK)
+        for call in ("GetMaxClockInfo", "GetApplicationsClock", "GetDefaultApplicationsClock"):
+            self.ask(call, api.SM_CLOCK)
         self.ask_fields(Field.TEMPERATURE_SHUTDOWN_TLIMIT)
 
     def state(self) -> None:

@@ -6,9 +6,11 @@ from enum import Enum
 from typing import NamedTuple
 
 from auditor import wording
+from auditor.model import settings
 from auditor.model.claims import Kind
 from auditor.model.layout import Device, Layout, describe, installed, link_of, pair
 from auditor.model.quirks import model_id
+from auditor.model.settings import NUMA_MODE, SETTINGS, SMT, Changed
 from auditor.wording import GIB
 
 NOUNS = {Kind.GPU: "GPU", Kind.NIC: "data NIC", Kind.DRIVE: "NVMe drive"}
@@ -42,6 +44,7 @@ class Difference(NamedTuple):
     subject: str = "machine"
     of_link: bool = False
     of_gpu_count: bool = False
+    setting: str = ""  # The one that would explain it.
 
     def text(self, machines: int = 1) -> str:
         """Completes "the machine ...": "has mlx5_2 at x8, not x16"."""
@@ -58,7 +61,29 @@ def _amount(wanted: int, found: int, what: str) -> Difference:
 
 
 def differences(wanted: Layout, found: Layout) -> list[Difference]:
-    return [*_host(wanted, found), *(d for kind in Kind for d in _devices(kind, wanted, found))]
+    """In how they are built. One setting that renumbers NUMA nodes or threads is one difference."""
+    each = [*_host(wanted, found), *(d for kind in Kind for d in _devices(kind, wanted, found))]
+    for change in settings.changes(wanted.settings, found.settings):
+        if change.name in (NUMA_MODE, SMT) and any(difference.setting == change.name for difference in each):
+            each = [_of_setting(change), *(d for d in each if d.setting != change.name)]
+    return each
+
+
+def differences_in_full(wanted: Layout, found: Layout) -> list[Difference]:
+    """In how they are built, and how they are set up."""
+    built = differences(wanted, found)
+    changed = [_of_setting(change) for change in settings.changes(wanted.settings, found.settings)]
+    hidden = [_unknown(SETTINGS[name].title) for name in wanted.settings if name not in found.settings]
+    return list(dict.fromkeys([*built, *changed, *hidden]))
+
+
+def _of_setting(change: Changed) -> Difference:
+    devices = f" of {wording.listed(change.devices, 4)}" if change.devices else ""
+    at = "at " if change.now[0].isdecimal() else ""
+    what = f"{change.setting.title}{devices} {at}{change.now}, not {change.before}"
+    return Difference(
+        Change.WORSE if change.is_worse else Change.CHANGED, Verb.HAS, what, setting=change.name
+    )
 
 
 def _host(wanted: Layout, found: Layout) -> Iterator[Difference]:
@@ -69,11 +94,13 @@ def _host(wanted: Layout, found: Layout) -> Iterator[Difference]:
         if should and has is None:
             yield _unknown(f"its {noun}s")
         elif should and has and has != should:
-            yield _amount(should, has, f"{wording.count(has, noun)}, not {should}")
+            difference = _amount(should, has, f"{wording.count(has, noun)}, not {should}")
+            is_by_smt = noun != "socket" and max(has, should) == 2 * min(has, should)
+            yield difference._replace(setting=SMT if is_by_smt else "")
     if wanted.bios and not found.bios:
         yield _unknown("its BIOS")
     elif wanted.bios and found.bios != wanted.bios:
-        yield Difference(Change.REPLACED, Verb.HAS, f"BIOS {found.bios}, not {wanted.bios}")
+        yield Difference(Change.REPLACED, Verb.HAS, f"BIOS {found.bios}, not {wanted.bios}", setting="bios")
     yield from _memory(wanted, found)
 
 
@@ -161,9 +188,13 @@ def _identity(before: Device, now: Device) -> Iterator[Difference]:
     if before.slot and now.slot and before.slot != now.slot and before.path != now.path:
         yield Difference(Change.REPLACED, Verb.HAS, f"{name}, not in slot {before.slot}")
     if before.vbios and now.vbios and before.vbios != now.vbios:
-        yield Difference(Change.REPLACED, Verb.HAS, f"VBIOS {now.vbios} on {name}, not {before.vbios}")
+        yield Difference(
+            Change.REPLACED, Verb.HAS, f"VBIOS {now.vbios} on {name}, not {before.vbios}", setting="vbios"
+        )
     if before.node is not None and now.node is not None and before.node != now.node:
-        yield Difference(Change.CHANGED, Verb.HAS, f"{name} on NUMA node {now.node}, not {before.node}")
+        yield Difference(
+            Change.CHANGED, Verb.HAS, f"{name} on NUMA node {now.node}, not {before.node}", setting=NUMA_MODE
+        )
 
 
 def _link(before: Device, now: Device) -> Iterator[Difference]:

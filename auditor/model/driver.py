@@ -26,6 +26,8 @@ def is_under_load(utilisation: int | None, watts: float | None, limit_watts: flo
 class Throttle(Enum):
     """Why a GPU's clock is held down."""
 
+    IDLE = "idle"
+    CLOCK_SETTING = "clock setting"
     POWER_CAP = "power cap"
     HARDWARE_SLOWDOWN = "hardware slowdown"
     SOFTWARE_THERMAL = "software thermal slowdown"
@@ -115,6 +117,9 @@ class Card(Struct):
     own_generation: Fact[int] = NO_READINGS
     system_generation: Fact[int] = NO_READINGS  # The limit of the GPU and its slot together.
     max_megahertz: Fact[int] = NO_READINGS
+    # The clock that it is set to run work at, and its maker's choice of that.
+    set_megahertz: Fact[int] = NO_READINGS
+    default_megahertz: Fact[int] = NO_READINGS
     shutdown_celsius: Fact[int] = NO_READINGS
     shutdown_margin: Fact[int] = NO_READINGS
     core_limit: Fact[int] = NO_READINGS
@@ -125,6 +130,7 @@ class Card(Struct):
     coherent: Fact[bool] = NO_READINGS
     in_guest: Fact[bool] = NO_READINGS
     persistent: Fact[bool] = NO_READINGS
+    has_ecc: Fact[bool] = NO_READINGS
     partitioned: Fact[bool] = NO_READINGS
     vendor: Fact[int] = NO_READINGS  # For a GPU that no source shows on the bus.
     queried: Fact[bool] = NO_READINGS  # Whether the survey asked the driver about it.

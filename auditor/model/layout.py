@@ -1,4 +1,4 @@
-"""What a machine is, not how it runs. Baselines, comparisons and fingerprints share this."""
+"""What a machine is, and how it is set up. Baselines, comparisons and fingerprints share this."""
 
 import hashlib
 import math
@@ -13,6 +13,7 @@ from auditor.model import linkstate, pci
 from auditor.model.claims import Kind
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
+from auditor.model.settings import Settings, settings_of
 from auditor.model.window import Window
 from auditor.wording import GIB
 
@@ -48,6 +49,7 @@ class Layout(Struct, omit_defaults=True):
     memory: int | None = None  # As the kernel counts it.
     installed_memory: int | None = None  # As it is sold.
     bios: str | None = None
+    settings: Settings = {}  # No part of its shape.
 
     def of(self, kind: Kind) -> list[Device]:
         return [device for device in self.devices if device.kind is kind]
@@ -66,6 +68,7 @@ def project(machine: Machine, window: Window) -> Layout:
         memory=host.usable_memory.maybe,
         installed_memory=None if host.usable_memory.known else host.installed_memory.maybe,
         bios=host.bios.maybe,
+        settings=settings_of(machine, window),
     )
 
 

@@ -129,6 +129,16 @@ class Boot(Struct):
         )
 
 
+class EarlierFault(Struct, frozen=True):
+    """A GPU's hardware fault, as the daemon's history has it."""
+
+    time: float
+    address: str
+    uuid: str | None
+    boot: str
+    what: str  # Follows the GPU's name.
+
+
 class KernelLog(Struct):
     boot: Boot  # The latest.
     earlier: list[Boot] = []

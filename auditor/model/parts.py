@@ -85,6 +85,10 @@ class Part(Struct, eq=False):
     def reset_command(self) -> str:
         return self.vendor.reset_command.format(address=self.address or self.card.index.maybe)
 
+    @property
+    def unlock_command(self) -> str:
+        return self.vendor.unlock_command.format(address=self.address or self.card.index.maybe)
+
     def power_limit_command(self, watts: str) -> str:
         return self.vendor.power_limit_command.format(
             address=self.address or self.card.index.maybe, watts=watts

@@ -86,6 +86,7 @@ class Function(Struct):
     virtual: Fact[bool] = _NO_DETAIL
     manages_nvswitch: Fact[bool] = _NO_DETAIL
     ports: Fact[tuple[Port, ...]] = NO_PORTS
+    firmware: Fact[str] = _NO_DETAIL
     drive_name: Fact[str] = _NO_DETAIL
     drive_model: Fact[str] = _NO_DETAIL
     serial: Fact[str] = _NO_DETAIL

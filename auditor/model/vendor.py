@@ -30,6 +30,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     # Commands for the advice, with {address} and {watts} to fill in.
     reset_command: str = ""
     power_limit_command: str = ""
+    unlock_command: str = ""
     # The variables that hide GPUs from a job, in the order in which they apply, each with its other names.
     device_variables: tuple[tuple[str, ...], ...] = ()
     bus_order: tuple[tuple[str, str], ...] = ()  # The variables that make it count GPUs by address.

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from auditor.facts import Fact, not_recorded
 from auditor.model.driver import GpuHealth, GpuState, LoadResult, is_under_load
+from auditor.model.gathering import LIVE
 from auditor.model.host import Sensor
 from auditor.model.log import Boot, KernelLog, Xid
 from auditor.model.pci import NO_LINK, Port
@@ -31,6 +32,23 @@ class ErrorCounts(Struct):
     uncorrectable_below: Fact[int] = NO_COUNTERS
 
 
+class CpuClock(Struct, frozen=True):
+    """One CPU's clock, in MHz."""
+
+    top: int
+    limit: int
+    governor: str
+    is_pinned_by_governor: bool = False
+
+
+class PortErrors(Struct, frozen=True):
+    """A network port's counts since they were last reset."""
+
+    downs: int | None
+    errors: dict[str, int]  # By kind.
+    saturated: tuple[str, ...] = ()  # The counters that are full, and count no more.
+
+
 class Checkup(Struct, frozen=True):
     """The slow readings, taken with some samples."""
 
@@ -38,6 +56,9 @@ class Checkup(Struct, frozen=True):
     errors: dict[str, ErrorCounts] = {}
     gpus: dict[str, GpuHealth] = {}
     ports: dict[str, Fact[tuple[Port, ...]]] = {}
+    port_errors: dict[str, Fact[dict[str, PortErrors]]] = {}  # By function, and then by port.
+    cpu_clock: Fact[CpuClock] = not_recorded("the CPUs' clocks", LIVE)  # The lowest against its top.
+    cpu_throttles: Fact[int] = not_recorded("the CPUs' throttling", LIVE)
     sensors: Fact[tuple[Sensor, ...]] = not_recorded(
         "the chassis fans and supplies", "sudo ipmitool sdr elist"
     )

@@ -71,6 +71,11 @@ METRICS = {
     "nic_port_bytes_per_second": Definition(
         "address port", "A data NIC port's line rate; 0 while it is down."
     ),
+    "nic_port_downs_total": Definition("address port", "How often a data NIC's port has gone down."),
+    "nic_port_errors_total": Definition("address port kind", "A port's symbol, receive and recovery errors."),
+    "cpu_clock_limit_hertz": Definition("", "The clock that the CPUs are allowed."),
+    "cpu_max_clock_hertz": Definition("", "The CPUs' top clock."),
+    "cpu_throttles_total": Definition("", "How often the CPUs have throttled for heat."),
     "xid_logged": Definition(
         "address code", "1 for each Xid or SXid that the kernel has logged in this boot."
     ),
@@ -131,6 +136,15 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
     yield from (
         ("xid_logged", (address, code), 1) for address, codes in report.xids.items() for code in codes
     )
+    for port in report.ports:
+        yield "nic_port_downs_total", (port.address, port.port), port.downs
+        yield from (
+            ("nic_port_errors_total", (port.address, port.port, k), n) for k, n in port.errors.items()
+        )
+    cpu = report.cpu
+    yield "cpu_clock_limit_hertz", (), cpu.limit_megahertz and cpu.limit_megahertz * 1e6
+    yield "cpu_max_clock_hertz", (), cpu.max_megahertz and cpu.max_megahertz * 1e6
+    yield "cpu_throttles_total", (), cpu.throttle_count
     yield from (("chassis_fan_rpm", (fan,), rpm) for fan, rpm in report.fans_rpm.items())
     for source, up in report.sources.items():
         yield "source_up", (source,), up

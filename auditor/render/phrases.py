@@ -9,7 +9,20 @@ from auditor.model.results import Severity
 from auditor.render import faults
 
 UNKNOWN, NOT_APPLICABLE = "?", "-"
-GPU_COLUMNS = ("GPU", "Address", "Slot", "Link", "Possible", "Node", "NIC", "Drive", "Temp", "Fan")
+GPU_COLUMNS = (
+    "GPU",
+    "Address",
+    "Slot",
+    "Link",
+    "Possible",
+    "Node",
+    "NIC",
+    "Drive",
+    "Temp",
+    "Fan",
+    "Clock",
+    "Power",
+)
 LOAD_COLUMNS = ("Under load", "Alone, in / out", "Path", "Together", "Share", "Heated")
 LOAD_LEGEND = "Copies in GB/s, beside what the path, or its share of it, should carry."
 
@@ -99,6 +112,8 @@ def gpu_cells(row: GpuRow, report: Report) -> list[str]:
         near(row.nearest_drive, "drive"),
         known(row.celsius, "°C"),
         NOT_APPLICABLE if row.fan_count == 0 else fan,
+        known(row.megahertz, "MHz"),
+        known(None if row.watts is None else round(row.watts), "W"),
     ]
 
 

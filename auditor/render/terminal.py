@@ -33,6 +33,13 @@ class Screen:
             Text(" " * (indent + (hang if number else 0))) + line for number, line in enumerate(wrapped)
         ]
 
+    def labelled(self, label: Sequence[Piece], *pieces: Piece) -> None:
+        """A paragraph beside its label."""
+        margin = _text(label)
+        for line in _text(pieces).wrap(self._console, self._console.width - margin.cell_len):
+            self._lines.append(margin + line)
+            margin = Text(" " * margin.cell_len)
+
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[Piece]], optional: Sequence[str] = ()
     ) -> None:

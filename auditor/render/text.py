@@ -58,6 +58,9 @@ def _gpu_table(screen: Screen, report: Report) -> None:
         "thermal-throttle": "Temp",
         "fan-stalled": "Fan",
         "fan-curve": "Fan",
+        "gpu-clock": "Clock",
+        "power-brake": "Clock",
+        "power-limit": "Power",
     }
     marks = {
         (subject, columns[finding.check]): STYLES[finding.severity.value]
@@ -73,11 +76,18 @@ def _gpu_table(screen: Screen, report: Report) -> None:
         for row in report.gpus
     ]
     screen.line()
-    screen.table(
-        phrases.GPU_COLUMNS,
-        rows,
-        optional=("Slot", "Address") if all(r.index is not None for r in report.gpus) else ("Slot", "GPU"),
-    )
+    # Where room is short, a column that shows a fault stays, and one that shows nothing goes first.
+    second_name = "Address" if all(row.index is not None for row in report.gpus) else "GPU"
+    blank = [
+        name
+        for column, name in enumerate(phrases.GPU_COLUMNS)
+        if column > 1 and all(row[column][0] in (phrases.UNKNOWN, phrases.NOT_APPLICABLE) for row in rows)
+    ]
+    marked = {column for _, column in marks}
+    optional = [
+        name for name in (*blank, "Slot", "Drive", second_name, "Node", "Possible") if name not in marked
+    ]
+    screen.table(phrases.GPU_COLUMNS, rows, optional=optional)
     if legend := phrases.link_legend(report):
         screen.line((legend, "dim"))
 

@@ -59,6 +59,7 @@ def _card(fields: Fields) -> Card:
     card.serial = get("board.product_serial", _text)
     card.vbios = get("vbios.part_number", _text)
     card.memory = get("vram.size mem_usage.total_vram", lambda text: (_whole(text) or 0) << 20 or None)
+    card.max_megahertz = get("clock.gfx_0.max_clk", _whole)
     card.hotspot_limit = get("limit.slowdown_hotspot_temperature", _celsius)
     card.memory_limit = get("limit.slowdown_vram_temperature", _celsius)
     card.core_limit = get("limit.slowdown_edge_temperature", _celsius)

@@ -23,6 +23,7 @@ VENDOR = Vendor(
     readings_command="amd-smi static --json; amd-smi metric --json",
     reset_command="amd-smi reset -g {address} -G",
     power_limit_command="amd-smi set -g {address} -o {watts}",
+    unlock_command="amd-smi set -g {address} -l AUTO",
     device_variables=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
 )
 # Recent Instinct cards have a junction sensor and no edge one.

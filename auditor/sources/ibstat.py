@@ -31,6 +31,8 @@ def parse(text: str) -> Claims:
         if ports:
             model = Fact(_field("CA type", body) or "RDMA adapter", "ibstat", f"{name} CA type")
             function = Function("", name=model, ports=Fact(ports, "ibstat", name))
+            if firmware := _field("Firmware version", body):
+                function.firmware = Fact(firmware, "ibstat", f"{name} firmware")
             cards.setdefault(_field("System image GUID", body) or name, []).append(function)
     for functions in cards.values():
         # One card's functions share a GUID. So does everything in a paste whose GUIDs were blanked.

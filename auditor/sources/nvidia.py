@@ -32,6 +32,7 @@ VENDOR = Vendor(
     readings_command=SMI,
     reset_command="nvidia-smi -i {address} -r",
     power_limit_command="nvidia-smi -i {address} -pl {watts}",
+    unlock_command="nvidia-smi -i {address} -rgc; nvidia-smi -i {address} -rac",
     device_variables=(("CUDA_VISIBLE_DEVICES",),),
     bus_order=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
 )

@@ -32,6 +32,8 @@ _INIT_ERRORS: dict[int, tuple[Fault, str]] = {
     Return.UNKNOWN: (Fault.UNREACHABLE, "unknown error"),
 }
 _CLOCK_EVENTS = {
+    0x1: Throttle.IDLE,
+    0x2: Throttle.CLOCK_SETTING,
     0x4: Throttle.POWER_CAP,
     0x8: Throttle.HARDWARE_SLOWDOWN,
     0x20: Throttle.SOFTWARE_THERMAL,
@@ -121,6 +123,11 @@ def _card(answer: Answer) -> Card:
         own_generation=get("GetGpuMaxPcieLinkGeneration", pci.valid_generation),
         system_generation=get("GetMaxPcieLinkGeneration", pci.valid_generation),
         max_megahertz=get(key("GetMaxClockInfo", api.SM_CLOCK), lambda clock: int(clock) or None),
+        set_megahertz=get(key("GetApplicationsClock", api.SM_CLOCK), lambda clock: int(clock) or None),
+        default_megahertz=get(
+            key("GetDefaultApplicationsClock", api.SM_CLOCK), lambda clock: int(clock) or None
+        ),
+        has_ecc=get("GetEccMode", lambda modes: bool(modes[0])),
         shutdown_celsius=answer.threshold(TemperatureThreshold.SHUTDOWN),
         shutdown_margin=answer.field(Field.TEMPERATURE_SHUTDOWN_TLIMIT, int),
         core_limit=first(

@@ -14,7 +14,7 @@ from auditor.model.log import KernelLog
 from auditor.model.machine import Machine
 from auditor.model.window import SETTLING_SAMPLES, Checkup, Sample, Window
 from auditor.recording import AS_ROOT, Reader, Recording
-from auditor.sources import hwmon, ipmi, kernel_log, load, network, sysfs
+from auditor.sources import cpufreq, hwmon, ipmi, kernel_log, load, network, sysfs
 from auditor.sources.backends import backend_of
 
 IPMITOOL = "ipmitool sdr elist"
@@ -63,9 +63,15 @@ def checkup(reader: Reader, machine: Machine) -> Checkup:
 def _from_files(reader: Reader, machine: Machine) -> Checkup:
     functions = [function for nic in machine.nics for function in nic.functions]
     chips = reader.listing(hwmon.CHIPS)
+    ports = {f.address: network.ports(reader, f"{sysfs.DEVICES}/{f.address}") for f in functions}
     return Checkup(
         errors=sysfs.error_counts(reader, machine),
-        ports={f.address: network.ports(reader, f"{sysfs.DEVICES}/{f.address}") for f in functions},
+        ports=ports,
+        port_errors={
+            a: network.errors(reader, f"{sysfs.DEVICES}/{a}", p.value) for a, p in ports.items() if p.known
+        },
+        cpu_clock=cpufreq.slowest(reader, machine.host),
+        cpu_throttles=cpufreq.throttles(reader, machine.host),
         sensors=Fact(tuple(hwmon.chassis(reader)), "hwmon", "sensors"),
         lost_sensors=(chips,) if chips.gap in _SENSORS_LOST else (),
     )
@@ -150,6 +156,9 @@ def _merge_checkups(views: Sequence[Checkup]) -> Checkup:
         errors=merge_keyed(view.errors for view in views),
         gpus=merge_keyed(view.gpus for view in views),
         ports={address: ports for view in reversed(views) for address, ports in view.ports.items()},
+        port_errors={address: each for view in reversed(views) for address, each in view.port_errors.items()},
+        cpu_clock=first(*(view.cpu_clock for view in views), _NOTHING_READ.cpu_clock),
+        cpu_throttles=first(*(view.cpu_throttles for view in views)),
         sensors=Fact(sensors, sensors[0].source, "sensors") if sensors else no_sensors,
         lost_sensors=tuple(fact for view in views for fact in view.lost_sensors),
         log=Fact(reduce(KernelLog.joined, logs), "kernel-log", "log") if logs else views[0].log,

@@ -25,6 +25,8 @@ from auditor.sources import recovery
 T = TypeVar("T")
 Row = tuple[tuple[str, ...], str]
 _REASONS = {
+    Throttle.IDLE: "gpu_idle",
+    Throttle.CLOCK_SETTING: "applications_clocks_setting",
     Throttle.POWER_CAP: "sw_power_cap",
     Throttle.HARDWARE_SLOWDOWN: "hw_slowdown",
     Throttle.SOFTWARE_THERMAL: "sw_thermal_slowdown",
@@ -52,6 +54,7 @@ class Table:
         self.fields: dict[str, str] = {}
         for path, value in rows:
             name = re.sub("^clocks_(event|throttle)_reason_", "", path[-1])
+            name = "gpu_idle" if name == "idle" else name  # As the XML and the CSV have it.
             self.fields.setdefault(name, value)
             self.fields.setdefault("/".join([*path[-2:-1], name]), value)
 
@@ -149,6 +152,11 @@ def card(table: Table) -> Card:
         own_generation=get("device_max max_device_link_gen", _generation),
         system_generation=get("pcie_generation/max max_link_gen", _generation),
         max_megahertz=get("max_clocks/sm max_clocks/sm_clock", _in("MHz")),
+        set_megahertz=get("applications_clocks/graphics applications_clocks/graphics_clock", _in("MHz")),
+        default_megahertz=get(
+            "default_applications_clocks/graphics default_applications_clocks/graphics_clock", _in("MHz")
+        ),
+        has_ecc=get("ecc_mode/current current_ecc", _yes),
         shutdown_celsius=get("gpu_shutdown_temp gpu_temp_max_threshold", _absolute),
         core_limit=get(
             "gpu_max_operating_temp gpu_temp_max_gpu_threshold gpu_slowdown_temp gpu_temp_slow_threshold",

@@ -45,6 +45,8 @@ _COLUMNS = {
     "power.default_limit": "power_readings/default_power_limit W",
     "clocks.current.sm": "clocks/sm MHz", "clocks.current.graphics": "clocks/sm_clock MHz",
     "clocks.max.sm": "max_clocks/sm MHz", "clocks.max.graphics": "max_clocks/sm_clock MHz",
+    "clocks.applications.graphics": "applications_clocks/graphics MHz", "ecc.mode.current": "current_ecc",
+    "clocks.default_applications.graphics": "default_applications_clocks/graphics MHz",
     "ecc.errors.corrected.volatile.total": "volatile/correctable",
     "ecc.errors.uncorrected.volatile.total": "volatile/uncorrectable",
     "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded": "sram_threshold_exceeded",
@@ -57,6 +59,7 @@ _COLUMNS = {
 }  # fmt: skip
 _REASON = re.compile(r"clocks_(?:event|throttle)_reasons\.(\w+)")
 _REASON_BITS = {
+    "gpu_idle": 0x1, "applications_clocks_setting": 0x2,
     "sw_power_cap": 0x4, "hw_slowdown": 0x8, "sw_thermal_slowdown": 0x20, "hw_thermal_slowdown": 0x40,
     "hw_power_brake_slowdown": 0x80,
 }  # fmt: skip

@@ -81,6 +81,8 @@ def _describe_endpoint(reader: Reader, function: Function, lacks_nvswitch: bool)
     function.driver = driver_of(reader, function.address)
     if class_code in pci.NETWORK_CLASSES:
         function.ports = network.ports(reader, base)
+        if adapter := next((port.name for port in function.ports.maybe or () if port.rdma), None):
+            function.firmware = reader.text(f"{base}/infiniband/{adapter}/fw_ver")
         # Reading VPD is slow, and only boards that hide their NVSwitches have these functions.
         if lacks_nvswitch and has(function, Trait.MAY_MANAGE_NVSWITCH) and function.address.endswith(".0"):
             function.manages_nvswitch = reader.binary(f"{base}/vpd").map(

@@ -256,6 +256,9 @@ def infiniband(name, device_id="1021", gigabits=400, generation=5):
         driver="mlx5_core",
         files={f"net/ib{name[5:]}/operstate": "down"},
     )
+    counters = ("link_downed", "symbol_error", "port_rcv_errors", "link_error_recovery")
+    nic.files |= {f"infiniband/{name}/ports/1/counters/{counter}": 0 for counter in counters}
+    nic.files[f"infiniband/{name}/fw_ver"] = "28.39.1002"
     set_port(nic, name, gigabits)
     return nic
 

@@ -321,3 +321,19 @@ def amdgpu_hardware_error(rig):
         f"amdgpu {rig.gpus[1].address}: amdgpu: 1 uncorrectable hardware errors detected in gfx block"
     )
     return rig.gpus[1]
+
+
+on_gpu("slow_clock", "gpu-clock", "warning", clock=1100, reasons=0, milliwatts=300_000)
+on_gpu("locked_clock", "gpu-clock", "warning", clock=1200, reasons=2)
+on_gpu("bare_slowdown", "gpu-clock", "warning", clock=495, reasons=8)
+
+
+@fault("cpu-clock", "warning")
+def capped_cpus(rig):
+    rig.files["sys/devices/system/cpu/cpu0/cpufreq/scaling_max_freq"] = 800000
+
+
+@fault("nic-errors", "info")
+def port_that_flapped_long_ago(rig):
+    rig.nics[2].files["infiniband/mlx5_2/ports/1/counters/link_downed"] = 200
+    return rig.nics[2]

@@ -147,7 +147,9 @@ class Server:
         yield "proc/sys/kernel/osrelease", "6.8.0"
         yield "proc/sys/kernel/random/boot_id", "7d1c2a9e-51f0-4c33-8a11-0123456789ab"
         yield "proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.124.06  Wed"
-        yield "sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq", 3800000
+        clock = {"cpuinfo_max_freq": 3800000, "scaling_max_freq": 3800000, "scaling_min_freq": 800000}
+        clock |= {"scaling_driver": "intel_pstate", "scaling_governor": "powersave"}
+        yield from ((f"sys/devices/system/cpu/cpu0/cpufreq/{name}", value) for name, value in clock.items())
         identity = {
             "sys_vendor": "Modelled",
             "product_name": "GPU server",

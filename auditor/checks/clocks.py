@@ -1,0 +1,193 @@
+"""GPUs and CPUs that run slowly with nothing hot or braked to explain it."""
+
+from statistics import median
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
+from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import require
+from auditor.model.driver import THERMAL, GpuState, Throttle
+from auditor.model.gathering import UNDER_LOAD
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+from auditor.model.window import SETTLING_SAMPLES, Checkup
+
+FLAT_OUT_PERCENT = 90
+CLOCK_STEP_SHARE = 0.97  # Clocks come in steps, so a lock gives a little less than was asked for.
+_EXPLAINED_ELSEWHERE = THERMAL | {Throttle.POWER_BRAKE}
+_UNSTICK = (
+    "Power-cycle the node. If it stays slow, check the GPU's power cables and supply, and the BMC's caps."
+)
+
+
+def _works(state: GpuState) -> bool:
+    """A GPU may stay slow for light work, unless it is in one of its highest performance states."""
+    is_roused = state.performance_state.known and state.performance_state.value <= 2
+    is_needed = state.is_busy and (is_roused or state.utilisation.value >= FLAT_OUT_PERCENT)
+    return is_needed and Throttle.IDLE not in (state.reasons.maybe or ())
+
+
+def _recent(gpu: Part, case: Case) -> list[GpuState]:
+    return case.window.states(gpu.subject)[-SETTLING_SAMPLES:]
+
+
+def _all_show(states: list[GpuState], reason: Throttle) -> bool:
+    return all(reason in (state.reasons.maybe or ()) for state in states)
+
+
+@check(
+    "gpu-clock",
+    WARNING,
+    Area.POWER,
+    Action.SERVICE,
+    each=driven_gpus,
+    reads=Input.SAMPLE | Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+)
+def gpu_clock(gpu: Part, case: Case) -> Verdict | None:
+    """Through the last three samples, a busy GPU runs under half its top clock, or a quarter under the other
+    busy GPUs of its model, and its power cap is not the reason. Or its clock is locked under 75% of the top,
+    other than by its default. Or a hardware slowdown lasts, with no flag for heat or the power brake.
+
+    Cost: every GPU in a data-parallel job waits for the slowest.
+    Remedy: unlock the clock; or power-cycle the node, and check the GPU's power cables.
+    Benign when: the clock is locked on purpose. Declare it as `intended_megahertz`.
+    """
+    states = _recent(gpu, case)
+    if any(_EXPLAINED_ELSEWHERE & (state.reasons.maybe or set()) for state in states):
+        return None
+    if slowdown := _hardware_slowdown(gpu, states):
+        return slowdown
+    if gpu.card.partitioned.maybe:
+        return None  # Under MIG the driver does not say how busy the GPU is.
+    require(*(fact for state in states for fact in (state.megahertz, state.utilisation)))
+    if not all(map(_works, states)):
+        return unknown_because(
+            "A clock is judged only while its GPU is busy.",
+            "Run `dl-audit now --load 30`, or audit during a job.",
+            command=UNDER_LOAD,
+        )
+    clock = max(state.megahertz.value for state in states)
+    return _while_busy(gpu, states, clock, case) or passed(f"Runs at {clock} MHz.")
+
+
+def _hardware_slowdown(gpu: Part, states: list[GpuState]) -> Verdict | None:
+    clock, top = states[-1].megahertz.maybe, gpu.card.max_megahertz.maybe
+    is_halved = clock is not None and top is not None and 2 * clock <= top and states[-1].is_busy
+    # It also flickers as a GPU changes its performance state, so a lone sample needs the clock to agree.
+    if not _all_show(states, Throttle.HARDWARE_SLOWDOWN) or (
+        len(states) < SETTLING_SAMPLES and not is_halved
+    ):
+        return None
+    cost = (
+        f": it runs at {clock} of {top} MHz, {1 - clock / top:.0%} slower"
+        if clock and top and clock < top
+        else ""
+    )
+    return failed(
+        f"{gpu.where} is held in a hardware slowdown, with no flag for heat or the power brake{cost}.",
+        _UNSTICK,
+        states[-1].reasons,
+        states[-1].megahertz,
+        brief=f"{gpu.label} is in a hardware slowdown",
+    )
+
+
+def _while_busy(gpu: Part, states: list[GpuState], clock: int, case: Case) -> Verdict | None:
+    limits, card, is_locked = case.limits, gpu.card, _all_show(states, Throttle.CLOCK_SETTING)
+    allowed = [limits.intended_megahertz, card.default_megahertz.maybe if is_locked else None]
+    if any(each and clock >= CLOCK_STEP_SHARE * each for each in allowed):
+        return None
+    busy_peers = [
+        each for each in (_recent(peer, case) for peer in case.machine.peers(gpu)) if all(map(_works, each))
+    ]
+    theirs = [each[-1].megahertz.value for each in busy_peers if each[-1].megahertz.known]
+    if theirs and clock <= limits.peer_clock_share * median(theirs):
+        due, of_what = round(median(theirs)), "the other busy GPUs of its model run at"
+    elif (
+        clock
+        < (limits.locked_clock_share if is_locked else limits.slow_clock_share) * card.max_megahertz.value
+    ):
+        due, of_what = card.max_megahertz.value, "its top clock is"
+    else:
+        return None
+    if not is_locked and not all(_has_power_to_spare(gpu, state, case) for state in states):
+        return None
+    drawn, limit = states[-1].watts.maybe, case.window.health(gpu.subject).limit_watts.maybe
+    power = f", and it draws only {drawn:.0f} of {limit:.0f} W" if drawn and limit and drawn < limit else ""
+    cause = "Its clock is locked" if is_locked else f"Neither heat nor its power cap explains it{power}"
+    return failed(
+        f"{gpu.where} is busy at {clock} MHz, and {of_what} {due}: it is {1 - clock / due:.0%} "
+        f"slower. {cause}.",
+        f"Unlock it with `{gpu.unlock_command}`. Declare a deliberate lock as intended_megahertz."
+        if is_locked
+        else f"See that its clock is not locked, with `{gpu.unlock_command}`. {_UNSTICK}"
+        if gpu.unlock_command
+        else _UNSTICK,
+        states[-1].megahertz,
+        card.max_megahertz,
+        states[-1].reasons,
+        states[-1].watts,
+        brief=f"{gpu.label} {'is locked' if is_locked else 'runs'} at {clock} of {due} MHz",
+        action=Action.CONFIGURE if is_locked else None,
+    )
+
+
+def _has_power_to_spare(gpu: Part, state: GpuState, case: Case) -> bool:
+    drawn, limit = state.watts.maybe, case.window.health(gpu.subject).limit_watts.maybe
+    is_cool = state.reasons.known or state.celsius.value < case.limits.hot_celsius
+    if drawn is not None and limit and drawn < case.limits.capped_power_share * limit and is_cool:
+        return True
+    return Throttle.POWER_CAP not in state.reasons.value
+
+
+@check(
+    "cpu-clock",
+    WARNING,
+    Area.HOST,
+    Action.CONFIGURE,
+    each=gpu_server,
+    reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_PASS_OR_BOOT,
+)
+def cpu_clock(machine: Machine, case: Case) -> Verdict | None:
+    """The CPUs are capped under 60% of their top clock, or have throttled for heat in the last minute. The
+    `powersave` governor is normal under intel_pstate and amd-pstate, where it follows the load.
+
+    Cost: data loaders and kernel launches slow down with the clock, and the GPUs wait for them.
+    Remedy: lift the cap, and choose the `performance` governor; for heat, check the CPUs' heat sinks and
+    fans.
+    Benign when: the cap is deliberate. Declare it as `intended_cpu_megahertz`.
+    """
+    checkup, limits = case.window.checkup, case.limits
+    if machine.is_guest and not checkup.cpu_clock.known:
+        return None  # The clock is the host's affair.
+    if case.window.rate(_throttles):
+        times = wording.count(case.window.growth(_throttles) or 0, "time")
+        return failed(
+            f"The CPUs are throttling for heat ({times} while watched), and run at their lowest "
+            "clock each time.",
+            "Check the CPUs' heat sinks, the chassis fans and the inlet temperature.",
+            checkup.cpu_throttles,
+            brief="the CPUs are throttling for heat",
+            action=Action.SERVICE,
+            lasts=Lasts.UNTIL_QUIET,
+        )
+    clock = checkup.cpu_clock.value
+    is_intended = 0 < CLOCK_STEP_SHARE * limits.intended_cpu_megahertz <= clock.limit
+    if is_intended or clock.limit >= limits.cpu_clock_share * clock.top:
+        return passed(f"The CPUs may run at {clock.limit} of {clock.top} MHz.")
+    cause = f"the `{clock.governor}` governor" if clock.is_pinned_by_governor else "a cap"
+    return failed(
+        f"The CPUs are held to {clock.limit} of {clock.top} MHz by {cause}, so data loaders and "
+        f"kernel launches run up to {1 - clock.limit / clock.top:.0%} slower.",
+        f"Run `sudo cpupower frequency-set -g performance -u {clock.top}MHz`. If the cap stays, look "
+        "at the power profile in the BIOS, and at the BMC's power cap.",
+        checkup.cpu_clock.map(lambda each: f"{each.limit} MHz"),
+        brief=f"the CPUs are held to {clock.limit} of {clock.top} MHz",
+    )
+
+
+def _throttles(checkup: Checkup) -> int | None:
+    return checkup.cpu_throttles.maybe

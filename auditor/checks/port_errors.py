@@ -1,0 +1,111 @@
+"""Data NICs' ports that flap, or receive errors."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check
+from auditor.checks.network import RESEAT, data_nics
+from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import Fact, not_recorded
+from auditor.model.gathering import LIVE
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+from auditor.model.window import Checkup, Counter, PortErrors
+
+# A port goes down once or twice while its driver and its switch start, and logs a few errors as it does.
+USUAL_DOWNS, USUAL_ERRORS = 5, 100
+_NOT_READ = not_recorded("the ports' error counters", LIVE)
+
+
+@check(
+    "nic-errors",
+    WARNING,
+    Area.FABRIC,
+    Action.SERVICE,
+    each=data_nics,
+    reads=Input.CHECKUP,
+    lasts=Lasts.UNTIL_QUIET,
+)
+def nic_errors(nic: Part, case: Case) -> Iterator[Verdict]:
+    """A data NIC's port has gone down in the last minute, or twice in the last hour; or it has had to recover
+    its link, or gains over 2 symbol or receive errors a minute. An old total of over 5 downs or recoveries,
+    or over 100 errors, is info, and so is a counter that is full.
+
+    Cost: every bad packet is sent again, and a port that goes down stalls or ends every job that spans nodes.
+    Remedy: reseat or replace the cable and the transceiver, and check the switch's port.
+    Benign when: the switch was restarted, or the port was cabled anew. End the finding with `dl-audit clear`.
+    """
+    for function in nic.functions:
+        counted = case.window.checkup.port_errors.get(function.address, _NOT_READ)
+        for port, counts in counted.value.items():
+            where, evidence = f"Port {port} ({nic.place})", counted
+            yield (
+                _growing(where, function.address, port, case)
+                or _old(where, counts, evidence)
+                or _quiet(function.address, port, counts, case)
+            )
+
+
+def _counter(address: str, port: str, kind: str | None) -> Counter:
+    """Of one kind of error, or of the port's going down."""
+
+    def count(checkup: Checkup) -> int | None:
+        counts = (checkup.port_errors.get(address, _NOT_READ).maybe or {}).get(port)
+        return None if counts is None else counts.errors.get(kind) if kind else counts.downs
+
+    return count
+
+
+def _growing(where: str, address: str, port: str, case: Case) -> Verdict | None:
+    window, downs = case.window, _counter(address, port, None)
+    rates = {kind: window.rate(_counter(address, port, kind)) or 0 for kind in ("symbol", "receive")}
+    worst = max(rates, key=rates.__getitem__)
+    if (times := window.growth(downs) or 0) > 1 or window.rate(downs):
+        what, cost = (
+            f"went down {wording.count(times, 'time')}",
+            "Each time stalls or ends the jobs that span nodes.",
+        )
+    elif window.rate(recoveries := _counter(address, port, "recovery")):
+        what = f"retrained {wording.count(window.growth(recoveries) or 0, 'time')}"
+        cost = "It carries nothing meanwhile."
+    elif rates[worst] > case.limits.nic_errors_per_minute:
+        what, cost = (
+            f"has {rates[worst]:.0f} {worst} errors a minute",
+            "Each can stall an all-reduce for a resend.",
+        )
+    else:
+        return None
+    return failed(
+        f"{where} {what}. {cost}",
+        RESEAT,
+        brief=f"{port} {what}",
+        events=[f"{port} errors by {window.checkup.time}"],
+    )
+
+
+def _old(where: str, counts: PortErrors, evidence: Fact[object]) -> Verdict | None:
+    totals = {"down": counts.downs or 0, **counts.errors}
+    told = [
+        f"gone down {number} times" if kind == "down" else f"had {number} {kind} errors"
+        for kind, number in totals.items()
+        if number > (USUAL_DOWNS if kind in ("down", "recovery") else USUAL_ERRORS)
+    ]
+    if not told:
+        return None
+    now = "A counter is full, so new ones do not show." if counts.saturated else "They are not seen to grow."
+    return failed(
+        f"{where} has {wording.listed(told)} since its counters were reset. {now}",
+        "Reset them with `perfquery -R`, and audit again during a job."
+        if counts.saturated
+        else "Audit again during a job, with `--window 60`.",
+        evidence.map(lambda _: ", ".join(f"{kind} {number}" for kind, number in totals.items())),
+        brief=f"a port has {told[0]}",
+        severity=INFO,
+        action=Action.WATCH,
+    )
+
+
+def _quiet(address: str, port: str, counts: PortErrors, case: Case) -> Verdict:
+    if any(case.window.was_reset(_counter(address, port, kind)) for kind in (None, *counts.errors)):
+        return unknown_because("An error counter has just been reset.", "Audit again.")
+    return passed("No errors to speak of.")

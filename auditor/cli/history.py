@@ -1,0 +1,32 @@
+"""history."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from auditor.cli import options
+from auditor.cli.options import TextOrJson, as_json, emit
+
+
+def history(
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A date, a time, 36h, 3d or a weekday. Else all of it.")
+    ] = None,
+    state_dir: options.StateDir = None,
+    style: Annotated[
+        TextOrJson, typer.Option("--format", case_sensitive=False, help="How to show it.")
+    ] = TextOrJson.TEXT,
+) -> int:
+    """Show what happened on this node: findings, Xids, boots and changes. The daemon keeps the record."""
+    from auditor.jobs import history as stored
+    from auditor.jobs import moments
+    from auditor.render import terminal, timeline
+
+    start = 0 if since is None else moments.parse(since, datetime.now())
+    events = stored.events(state_dir or options.DEFAULT_STATE_DIR, start)
+    if style is TextOrJson.JSON:
+        emit(as_json({"events": events}))
+    else:
+        emit(terminal.draw(lambda screen: timeline.write(screen, events)))
+    return 0

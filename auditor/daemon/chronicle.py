@@ -1,0 +1,168 @@
+"""Notices what has changed from one audit to the next, and writes that into the history."""
+
+import logging
+import sqlite3
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from auditor import storage, wording
+from auditor.audit.pipeline import Audit
+from auditor.checks.log_faults import hardware_faults
+from auditor.checks.xid_catalogue import look_up
+from auditor.checks.xids import name_of
+from auditor.jobs.history import Entry, Event, LaterFormat, Store
+from auditor.model import settings
+from auditor.model.drift import Change, differences
+from auditor.model.layout import Layout
+from auditor.model.log import EarlierFault, Xid
+from auditor.model.results import Result, Severity
+from auditor.model.settings import Settings
+
+MAX_UNWRITTEN = 1000
+log = logging.getLogger(__name__)
+
+
+class Open(Struct):
+    """A finding that has started and not ended."""
+
+    severity: Severity
+    brief: str
+
+
+class LastSeen(Struct):
+    """What the next audit is held against, also after a restart."""
+
+    boot: str | None = None
+    findings: dict[str, Open] = {}
+    xids: list[str] = []
+    layout: Layout | None = None
+    settings: Settings = {}
+
+
+class Chronicle:
+    def __init__(self, folder: Path) -> None:
+        self._store, self._trouble = Store(folder), ""
+        self._seen: LastSeen | None = None
+        self._written = b""
+        self._unwritten: deque[Entry] = deque(maxlen=MAX_UNWRITTEN)
+        self._faults: dict[tuple[str, str, str], EarlierFault] = {}
+        self._last: Audit | None = None
+
+    def follow(self, audit: Audit, now: float) -> None:
+        """A full disk or a reader's lock only delays the writing."""
+        try:
+            if self._seen is None:
+                self._written = self._store.last_seen() or b"{}"
+                self._seen = msgspec.json.decode(self._written, type=LastSeen)
+            is_checkup = not self._last or self._last.report.layout is not audit.report.layout
+            if not audit.case.window.paused:
+                self._notice(self._seen, audit, now, is_checkup)
+                self._last = audit
+            if self._unwritten or is_checkup:
+                self._write(self._seen, now)
+        except (sqlite3.OperationalError, LaterFormat) as error:
+            if self._trouble != str(error):
+                log.warning(
+                    "cannot keep the history in %s (%s); carrying on without it", self._store.path, error
+                )
+            self._trouble = str(error)
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            log.warning(
+                "%s is damaged (%s); %s", self._store.path, error, storage.set_aside(self._store.path)
+            )
+            self._seen, self._written = self._seen or LastSeen(), b""
+
+    def _write(self, seen: LastSeen, now: float) -> None:
+        encoded = msgspec.json.encode(seen)
+        if self._unwritten or self._faults or encoded != self._written or not self._store.path.exists():
+            self._store.write(self._unwritten, list(self._faults.values()), encoded, now)
+            self._unwritten.clear()
+            self._faults, self._written, self._trouble = {}, encoded, ""
+
+    def _notice(self, seen: LastSeen, audit: Audit, now: float, is_checkup: bool) -> None:
+        machine = audit.case.machine
+        since_survey = audit.case.window.samples[-1].time - machine.surveyed
+        booted = now - since_survey - machine.host.uptime.value if machine.host.uptime.known else None
+        if (boot := audit.report.boot_id) not in (None, seen.boot):
+            seen.boot, seen.xids = boot, []
+            self._unwritten.append(
+                Entry(Event(booted or now, "boot", None, None, "The node booted."), "boot")
+            )
+        entries = (
+            [*_changes(seen, audit, now, was_down=not self._last), *_xids(seen, audit, booted, now)]
+            if is_checkup
+            else []
+        )
+        entries += _findings(seen, audit, now)
+        self._unwritten += entries
+        if entries and seen.boot:
+            for fault in _hardware_faults(audit, seen.boot, now):
+                self._faults.setdefault((fault.address, fault.boot, fault.what), fault)
+
+
+def _changes(seen: LastSeen, audit: Audit, now: float, *, was_down: bool) -> Iterator[Entry]:
+    def entry(subject: str, text: str) -> Entry:
+        message = wording.capitalised(text) + (", while the daemon was not running." if was_down else ".")
+        return Entry(Event(now, "changed", None, subject, message), text)
+
+    layout = audit.report.layout or Layout()
+    changed = list(settings.changes(seen.settings, layout.settings))
+    yield from (entry("machine", change.text(over_time=True)) for change in changed)
+    found = differences(seen.layout, layout) if seen.layout else []
+    known = [each for each in found if each.change is not Change.UNKNOWN]
+    for each in known:
+        if each.setting not in {change.name for change in changed}:
+            yield entry(each.subject, f"the node now {each.text()}")
+    # What is out of sight is kept as it was, so that a change made meanwhile shows later.
+    if known or not found:
+        seen.layout = layout
+    seen.settings = settings.updated(seen.settings, layout.settings)
+
+
+def _xids(seen: LastSeen, audit: Audit, booted: float | None, now: float) -> Iterator[Entry]:
+    checkup, told = audit.case.window.checkup, set(seen.xids)
+    places = {gpu.subject: gpu.where for gpu in audit.case.machine.gpus}
+
+    def time_of(xid: Xid) -> float:
+        is_logged = xid in checkup.boot.xids
+        return min(booted + xid.seconds, now) if booted and xid.seconds and is_logged else now
+
+    # The driver tells of an Xid that the log has too, perhaps a moment sooner.
+    xids = checkup.boot.xids if checkup.log.known else checkup.xids
+    for xid in (each for each in xids if each.event not in told):
+        message = f"{places.get(xid.address, xid.address)} logged {name_of(xid)}."
+        event = Event(time_of(xid), "xid", "gpu-xid", xid.address, message, look_up(xid).severity.value)
+        yield Entry(event, f"{xid.address} Xid {xid.code}")
+    seen.xids = list(dict.fromkeys([*seen.xids, *(xid.event for xid in xids)]))[-MAX_UNWRITTEN:]
+
+
+def _findings(seen: LastSeen, audit: Audit, now: float) -> Iterator[Entry]:
+    """Advice is left out: it comes and goes with what is in sight."""
+    findings = {f"{f.check} {f.subject}": f for f in audit.report.findings if f.severity.rank}
+    for topic, finding in findings.items():
+        before = seen.findings.get(topic)
+        if not before or finding.severity.rank > before.severity.rank:
+            seen.findings[topic] = Open(finding.severity, finding.brief or "")
+            yield Entry(_started(finding, now), topic)
+    for topic in sorted(seen.findings.keys() - findings.keys()):
+        check, _, subject = topic.partition(" ")
+        is_waived = any(r.waived and (r.check, r.subject) == (check, subject) for r in audit.report.results)
+        how = "Waived" if is_waived else "No longer checked" if check in audit.report.disabled else "Ended"
+        yield Entry(Event(now, "ended", check, subject, f"{how}: {seen.findings.pop(topic).brief}."), topic)
+
+
+def _started(finding: Result, now: float) -> Event:
+    return Event(now, "started", finding.check, finding.subject, finding.message, finding.severity.value)
+
+
+def _hardware_faults(audit: Audit, boot: str, now: float) -> Iterator[EarlierFault]:
+    case = audit.case
+    lost = {f.subject for f in audit.report.findings if f.check == "gpu-lost" and not f.standing}
+    for gpu in case.machine.gpus:
+        found = list(hardware_faults(gpu, case.window.checkup.boot, case.window.checkup.xids))
+        for what in [each.what for each in found] or ["was lost"] * (gpu.subject in lost):
+            yield EarlierFault(now, gpu.subject, gpu.card.uuid.maybe, boot, what)

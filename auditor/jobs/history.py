@@ -1,0 +1,188 @@
+"""The node's history: an SQLite file in the daemon's folder.
+
+It uses a rollback journal, since a reader of a write-ahead log needs the right to write beside it.
+"""
+
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from auditor.checks.log_faults import DAY_SECONDS
+from auditor.errors import NoAudit
+from auditor.model.log import EarlierFault
+
+T = TypeVar("T", bound=Struct)
+FORMAT, FILE_NAME = 1, "history.sqlite"
+MAX_DAYS, MAX_EVENTS, MAX_MESSAGE = 365, 10_000, 500
+FLAPPING_SECONDS = 3600  # What returns this soon is the same entry again.
+LOCK_SECONDS = 0.05  # Any user can hold a lock, and sampling must not wait for them.
+Kind = Literal["started", "ended", "xid", "boot", "changed"]
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE events (
+        time REAL NOT NULL, kind TEXT NOT NULL, "check" TEXT, subject TEXT, message TEXT NOT NULL,
+        severity TEXT, count INTEGER NOT NULL, last_time REAL NOT NULL, topic TEXT NOT NULL
+    );
+    CREATE TABLE hardware_faults (
+        time REAL NOT NULL, address TEXT NOT NULL, uuid TEXT, boot TEXT NOT NULL, what TEXT NOT NULL,
+        UNIQUE (address, boot, what)
+    );
+    CREATE TABLE last_seen (only INTEGER PRIMARY KEY, json BLOB NOT NULL);
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+_COLUMNS = 'time, kind, "check", subject, message, severity, count, last_time'
+
+
+class Event(Struct):
+    time: float
+    kind: Kind
+    check: str | None
+    subject: str | None
+    message: str
+    severity: str | None = None
+    count: int = 1
+    last_time: float = 0.0
+
+
+class Entry(Struct):
+    event: Event
+    topic: str  # Entries of one kind and topic are repeats of each other.
+
+
+class LaterFormat(Exception):
+    pass
+
+
+def _version(database: sqlite3.Connection) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT:
+        raise LaterFormat(f"it has format {version}, from a later release")
+    return version
+
+
+class Store:
+    """The daemon's side. Each call opens the file anew, so that it may be deleted at any time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+
+    def _open(self) -> "closing[sqlite3.Connection]":
+        database = sqlite3.connect(self.path, timeout=LOCK_SECONDS)
+        try:
+            if not _version(database):
+                database.executescript(_SCHEMA)
+        except BaseException:
+            database.close()
+            raise
+        return closing(database)
+
+    def last_seen(self) -> bytes | None:
+        with self._open() as database:
+            return next((row[0] for row in database.execute("SELECT json FROM last_seen")), None)
+
+    def write(
+        self, entries: Sequence[Entry], faults: Sequence[EarlierFault], last_seen: bytes, now: float
+    ) -> None:
+        """All of it, or none."""
+        with self._open() as database, database:
+            for entry in entries:
+                _add(database, entry)
+            database.executemany(
+                "INSERT OR IGNORE INTO hardware_faults VALUES (?, ?, ?, ?, ?)", map(astuple, faults)
+            )
+            database.execute("INSERT OR REPLACE INTO last_seen VALUES (1, ?)", [last_seen])
+            for table, time in (("events", "last_time"), ("hardware_faults", "time")):
+                database.execute(
+                    f"DELETE FROM {table} WHERE {time} < ? OR rowid IN "
+                    f"(SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                    [now - MAX_DAYS * DAY_SECONDS, MAX_EVENTS],
+                )
+
+
+def _add(database: sqlite3.Connection, entry: Entry) -> None:
+    event = entry.event
+    if repeated := _repeated(database, entry):
+        database.execute(
+            "UPDATE events SET count = count + 1, last_time = ? WHERE rowid = ?", [event.time, repeated]
+        )
+        # It has not ended after all.
+        database.execute(
+            "DELETE FROM events WHERE topic = ? AND kind = 'ended' AND rowid > ?", [entry.topic, repeated]
+        )
+    else:
+        stored = replace(event, message=event.message[:MAX_MESSAGE], last_time=event.time)
+        database.execute(
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", [*astuple(stored), entry.topic]
+        )
+
+
+def _repeated(database: sqlite3.Connection, entry: Entry) -> int | None:
+    """The row that this repeats: one of the same spell, which an hour with no news of the topic ends."""
+    event = entry.event
+    moment = event.time
+    latest = database.execute(
+        "SELECT rowid, kind, severity, time, last_time FROM events "
+        "WHERE topic = ? ORDER BY rowid DESC LIMIT 4",
+        [entry.topic],
+    )
+    for rowid, kind, severity, time, last_time in latest:
+        is_open = kind == "started" and moment != event.time  # A finding may stand for days before it ends.
+        if not is_open and moment - last_time > FLAPPING_SECONDS:
+            break
+        if (kind, severity) == (event.kind, event.severity) and kind not in ("ended", "boot"):
+            return int(rowid)
+        moment = time
+    return None
+
+
+def _query(folder: Path, query: str, since: float) -> list[tuple[object, ...]]:
+    def run(database: sqlite3.Connection) -> list[tuple[object, ...]]:
+        with closing(database):
+            return database.execute(query, [since]).fetchall() if _version(database) else []
+
+    (path := folder / FILE_NAME).open("rb").close()  # SQLite would not say why it cannot.
+    try:
+        return run(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))
+    except sqlite3.OperationalError:
+        # A daemon that was killed in mid-write left a journal, and only a copy is ours to roll back.
+        with TemporaryDirectory() as scratch:
+            for name in (FILE_NAME, f"{FILE_NAME}-journal"):
+                if (folder / name).exists():
+                    shutil.copyfile(folder / name, Path(scratch, name))
+            return run(sqlite3.connect(Path(scratch, FILE_NAME)))
+
+
+def _read(folder: Path, shape: type[T], query: str, since: float) -> list[T]:
+    try:
+        rows = _query(folder, query, since)
+        return [msgspec.convert(dict(zip(shape.__struct_fields__, row, strict=True)), shape) for row in rows]
+    except FileNotFoundError as error:
+        raise NoAudit(f"there is no history in {folder}; `dl-audit serve` keeps it") from error
+    except OSError as error:
+        raise NoAudit(f"cannot read {folder / FILE_NAME}: {error.strerror}") from error
+    except (sqlite3.Error, ValueError, msgspec.ValidationError, LaterFormat) as error:
+        raise NoAudit(f"cannot read {folder / FILE_NAME}: {error}") from error
+
+
+def events(folder: Path, since: float) -> list[Event]:
+    """The oldest first. One that began earlier counts if it has recurred since."""
+    return _read(
+        folder, Event, f"SELECT {_COLUMNS} FROM events WHERE last_time >= ? ORDER BY time, rowid", since
+    )
+
+
+def hardware_faults(folder: Path) -> list[EarlierFault]:
+    """Empty where there is no history to read, which an audit can do without."""
+    try:
+        return _read(folder, EarlierFault, "SELECT * FROM hardware_faults WHERE time >= ?", 0)
+    except NoAudit:
+        return []

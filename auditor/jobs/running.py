@@ -1,0 +1,188 @@
+"""How machines differ in the way that they run: findings first, then settings, then readings."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from msgspec import Struct
+
+from auditor.model import pci, settings
+from auditor.model.driver import BUSY_PERCENT
+from auditor.model.results import ResultKey, Severity
+from auditor.model.settings import Settings
+
+# What is worth a line, among readings that never stand still.
+NOTABLE_CELSIUS, NOTABLE_CLOCK_SHARE = 5, 0.1
+_SLOW_EVEN_AS_INFO = ("nic-errors",)
+
+
+class Finding(Struct, gc=False):
+    """The parts of a report's result that a comparison needs."""
+
+    check: str
+    verdict: str
+    severity: Severity
+    subject: str
+    message: str = ""
+    brief: str | None = None
+    waived: bool = False
+    caused_by: ResultKey | None = None
+
+    @property
+    def counts(self) -> bool:
+        return (
+            self.verdict == "fail"
+            and not self.waived
+            and (self.severity.rank > 0 or self.check in _SLOW_EVEN_AS_INFO)
+        )
+
+
+class Gpu(Struct, gc=False):
+    """Likewise, of one of its GPUs."""
+
+    address: str | None = None
+    index: int | None = None
+    name: str | None = None
+    uuid: str | None = None
+    numa_node: int | None = None
+    celsius: int | None = None
+    megahertz: int | None = None
+    utilisation_percent: int | None = None
+    throttled: dict[str, bool] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"GPU {pci.short(self.address or '?') if self.index is None else self.index}"
+
+    @property
+    def is_busy(self) -> bool:
+        return (self.utilisation_percent or 0) >= BUSY_PERCENT
+
+    @property
+    def is_throttling(self) -> bool | None:
+        return (
+            None
+            if self.throttled is None
+            else any(self.throttled.get(each) for each in ("thermal", "power_brake"))
+        )
+
+
+class Run(Struct):
+    name: str
+    settings: Settings
+    findings: list[Finding] | None = None  # None for a baseline, which has no verdicts.
+    gpus: list[Gpu] = []
+    host: str | None = None
+
+
+class Running(Struct):
+    """Machines that differ in the same ways from the first of two, or from most of a fleet."""
+
+    machines: list[str]
+    differences: list[str]
+
+
+def is_one_machine(a: Run, b: Run) -> bool:
+    if a.host and b.host:
+        return a.host == b.host
+    return bool({gpu.uuid for gpu in a.gpus} & {gpu.uuid for gpu in b.gpus} - {None})
+
+
+def _by_check(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
+    """The causes alone, the gravest first."""
+    causes: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda each: -each.severity.rank):
+        if not finding.caused_by:
+            causes.setdefault(finding.check, []).append(finding)
+    return causes
+
+
+def _told(findings: list[Finding]) -> str:
+    head, more = findings[0], f" (+{len(findings) - 1})" * (len(findings) > 1)
+    return f"{head.severity.value} {head.check}: {head.brief or head.message}{more}"
+
+
+def _changed(before: Settings, now: Settings, findings: Sequence[Finding], *, over_time: bool) -> list[str]:
+    """One cause is one line, so a setting that a finding tells of is not told again."""
+    told = {finding.check for finding in findings}
+    return [c.text(over_time=over_time) for c in settings.changes(before, now) if c.setting.check not in told]
+
+
+def _only_in(a: Run, b: Run) -> list[Finding]:
+    if a.findings is None or b.findings is None:
+        return []
+    theirs = {(each.check, each.subject, each.severity) for each in b.findings}
+    return [each for each in a.findings if (each.check, each.subject, each.severity) not in theirs]
+
+
+def between(first: Run, second: Run) -> list[Running]:
+    over_time = is_one_machine(first, second)
+    new, gone = _only_in(second, first), _only_in(first, second)
+    lines = [_told(each) for each in _by_check(new).values()]
+    lines += _changed(first.settings, second.settings, new + gone, over_time=over_time)
+    lines += _readings(first, second) if over_time else _speeds(first, second, new + gone)
+    theirs = [_told(each) for each in _by_check(gone).values()]
+    # The second may only fail to show it, so it is the first that is said to differ.
+    return [Running([run.name], told) for run, told in ((second, lines), (first, theirs)) if told]
+
+
+def _readings(before: Run, after: Run) -> Iterator[str]:
+    earlier = {gpu.uuid or gpu.label: gpu for gpu in before.gpus}
+    for now in after.gpus:
+        if told := list(_reading_changes(earlier.get(now.uuid or now.label, now), now)):
+            yield f"{now.label}: {', '.join(told)}"
+
+
+def _reading_changes(then: Gpu, now: Gpu) -> Iterator[str]:
+    if then.celsius and now.celsius and abs(now.celsius - then.celsius) >= NOTABLE_CELSIUS:
+        yield f"{then.celsius} to {now.celsius} °C"
+    if then.megahertz and now.megahertz and _is_notable(then.megahertz, now.megahertz):
+        yield f"{then.megahertz} to {now.megahertz} MHz"
+    if {then.is_throttling, now.is_throttling} == {False, True}:
+        yield "now throttling" if now.is_throttling else "no longer throttling"
+    if None not in (then.utilisation_percent, now.utilisation_percent) and then.is_busy != now.is_busy:
+        yield "now busy" if now.is_busy else "now idle"
+
+
+def _is_notable(a: float, b: float) -> bool:
+    return abs(a - b) > NOTABLE_CLOCK_SHARE * max(a, b)
+
+
+def _speeds(first: Run, second: Run, findings: Sequence[Finding]) -> Iterator[str]:
+    clocks = [[gpu.megahertz for gpu in run.gpus if gpu.is_busy and gpu.megahertz] for run in (first, second)]
+    if all(clocks) and all(finding.check != "gpu-clock" for finding in findings):
+        theirs, ours = median(clocks[0]), median(clocks[1])
+        if _is_notable(theirs, ours):
+            yield f"its busy GPUs run at {ours:.0f} MHz, not {theirs:.0f}"
+
+
+def across(runs: Sequence[Run]) -> list[Running]:
+    """The unhealthy machines first. Each is held against the majority of those with its model of GPU."""
+    by_model: dict[str | None, list[Run]] = {}
+    for run in runs:
+        by_model.setdefault(run.gpus[0].name if run.gpus else None, []).append(run)
+    alike: dict[tuple[object, ...], list[tuple[Run, list[str]]]] = {}
+    for same_model in by_model.values():
+        usual = settings.usual([run.settings for run in same_model])
+        for run in same_model:
+            causes = _by_check(run.findings or ())
+            changed = _changed(usual, run.settings, run.findings or (), over_time=False)
+            if causes or changed:
+                key = (*((check, each[0].severity) for check, each in causes.items()), *changed)
+                alike.setdefault(key, []).append((run, changed))
+    groups = sorted(alike.values(), key=lambda group: (-_gravity(group[0][0]), -len(group)))
+    return [
+        Running([run.name for run, _ in group], [*_shared_findings(group), *group[0][1]]) for group in groups
+    ]
+
+
+def _gravity(run: Run) -> int:
+    return max((finding.severity.rank + 1 for finding in run.findings or ()), default=0)
+
+
+def _shared_findings(group: list[tuple[Run, list[str]]]) -> Iterator[str]:
+    """Figures and subjects differ from node to node, and are given only where all agree."""
+    causes = [_by_check(run.findings or ()) for run, _ in group]
+    for check, findings in causes[0].items():
+        wordings = Counter(_told(each[check]) for each in causes)
+        yield _told(findings) if len(wordings) == 1 else f"{findings[0].severity.value} {check}"
