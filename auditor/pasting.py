@@ -15,6 +15,7 @@ PROMPT_OR_FENCE = re.compile(
     r"|PS [A-Z]:.*)$",
     re.M,
 )
+_ENDED = re.compile(r"[a-z]\.")  # What follows a whole sentence is someone's remark.
 _QUOTED = re.compile(r"^ {0,3}(?:> ?)+", re.M)
 
 
@@ -32,7 +33,9 @@ def unwrapped(text: str, starts_record: Callable[[str], object]) -> list[str]:
     broken = {
         at
         for at, (line, following) in enumerate(pairwise(lines))
-        if len(line) >= SHORTEST_WRAPPED and following and not starts_record(following)
+        if len(line) >= SHORTEST_WRAPPED
+        and following
+        and not (starts_record(following) or _ENDED.search(line[-2:]))
     }
     # A terminal breaks at its last column, even within a word.
     columns = max((len(lines[at]) for at in broken), default=0)

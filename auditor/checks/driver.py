@@ -139,8 +139,7 @@ def _complaint(gpu: Part) -> Verdict:
     return failed(
         f"nvidia-smi says that {gpu.where} {complaint.value.value}.",
         "It holds the GPU's records of errors and bad memory. Power-cycle the node; if the "
-        "warning stays, ask "
-        "the card's maker to flash it anew."
+        "warning stays, ask the card's maker to flash it anew."
         if is_inforom
         else f"Look for Xids in `sudo dmesg`. {_reset(gpu)}",
         complaint,

@@ -44,6 +44,11 @@ _CAUSES = {
         "Blacklist nouveau and nvidiafb, rebuild the initramfs, and reboot.",
         Action.CONFIGURE,
     ),
+    Logged.MODULE_REFUSED: (
+        ": the kernel refused its module",
+        "Build the module anew for the running kernel. With Secure Boot, sign it.",
+        Action.CONFIGURE,
+    ),
     Logged.NO_FIRMWARE: (
         ": a firmware file is missing",
         "Install the firmware package of this driver's version, rebuild the initramfs, and reboot.",

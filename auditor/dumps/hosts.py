@@ -11,7 +11,8 @@ ByHost = dict[str, str]  # Under "" is the text that names no host.
 _NAME = r"[A-Za-z0-9][\w.-]{0,252}"
 # Drivers, programs and lspci's hex also write `word: ` before their lines.
 _NO_HOST = (
-    r"(?:kernel|nvidia[a-z_-]*|amdgpu|nouveau|iommu|pci\w*|error|warning|std\w+|[A-Z][A-Za-z-]*|NIC\d+):"
+    r"(?:kernel|nvidia[a-z_-]*|amdgpu|nouveau|iommu|pci\w*|error|warning|std\w+"
+    r"|[A-Z][A-Za-z]*(?:-[A-Z]?[a-z]+)*|NIC\d+):"
     r"|[0-9a-f]{1,2}0:(?: [0-9a-f]{2}){2}"
 )
 _LABEL = re.compile(
@@ -26,7 +27,9 @@ _HEADING = re.compile(
 )
 _PROMPT = re.compile(rf"^[ \t]*(?:\(\S+\) )?\[?[\w.-]{{1,64}}@({_NAME})[: ][^\n$#]{{0,200}}[$#] (.+)", re.M)
 _JOURNAL = re.compile(
-    rf"^[ \t]*(?:{DATE}|\[ *\d+\.\d+\]|\d{{10}}\.\d+) ({_NAME}) ([^\s:]{{1,100}}):(?: |$)", re.M
+    r"^[ \t]*(?:[\w./-]{1,200}:)?"  # grep names the file.
+    rf"(?:{DATE}|\[ *\d+\.\d+\]|\d{{10}}\.\d+) ({_NAME}) ([^\s:]{{1,100}}):(?: |$)",
+    re.M,
 )
 _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z(?: std(?:out|err) [FP])?(?: |$)", re.M)
 
@@ -63,7 +66,7 @@ def _by_label(text: str) -> ByHost | None:
             lines[""].append(line)
             continue
         name, pod, rank = label.groups()
-        host = f"pod {pod}" if pod else f"task {rank or name}" if rank or name.isdecimal() else _short(name)
+        host = f"pod {pod}" if pod else f"task {rank or name}" if rank or name.isdecimal() else name
         lines[host].append(line[label.end() :])
     return _joined(lines)
 
@@ -74,7 +77,7 @@ def _by_heading(text: str) -> ByHost | None:
     before, *pieces = _HEADING.split(text)
     found = {"": before}
     for start in range(0, len(pieces), 4):
-        host = _short(next(filter(None, pieces[start : start + 3])))
+        host = next(filter(None, pieces[start : start + 3]))
         found[host] = found.get(host, "") + pieces[start + 3]
     return found if pieces else None
 

@@ -8,7 +8,7 @@ from auditor import wording
 from auditor.facts import Fact
 from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.recording import Entry, Frame, Recording
-from auditor.sources import config_space, log_lines, lspci
+from auditor.sources import config_space, ibstat, log_lines, lspci, rocm_smi, smi_table
 from auditor.sources.formats import KERNEL_LOG
 
 HOST = "redacted-host"
@@ -35,7 +35,9 @@ _LABELLED = re.compile(
 _HWLOC_HOST = re.compile(r'(name="(?:HostName|ProcessName|LinuxCgroup)" value=")[^"]*')
 # Programs' paths name their users and their work.
 _PROCESS = re.compile(r"(^[ \t]*Name +: |<process_name>)[^<\n]+", re.M)
-_TABLE_OF_PROCESSES = re.compile(r"(\| *Processes:).*", re.S)
+_AMD_PROCESSES = re.compile(r'("name": *")[^"]*')
+# Of these, only the lines that are read are kept.
+_READ_LINES = {"rocm-smi": rocm_smi.OWN_LINE, "ibstat": ibstat.READ_LINE}
 _IDENTIFYING_COLUMNS = re.compile("serial|hostname|fabric_guid")
 _PLACEHOLDERS = ("N/A", "Not Specified", "Unknown", "None", "")
 
@@ -110,7 +112,11 @@ class Redactor:
         elif entry.key.startswith(KERNEL_LOG):  # The first release kept some hosts' names.
             value = self.text(log_lines.condensed(value))
         elif entry.key.startswith("nvidia-smi-table"):
-            value = _TABLE_OF_PROCESSES.sub(r"\1", value)
+            value = smi_table.read_lines(value)
+        elif is_read := _READ_LINES.get(entry.key.partition(" ")[0]):
+            value = self.text("".join(f"{line}\n" for line in value.splitlines() if re.match(is_read, line)))
+        elif entry.key.startswith("amd-smi-json"):
+            value = self.text(_AMD_PROCESSES.sub(r"\1process", value))
         elif entry.key.startswith("nvidia-smi-csv"):
             value = self.text(self._csv(value))
         elif name == "cmdline":  # It can hold addresses, host names and passwords.
@@ -122,9 +128,8 @@ class Redactor:
             }
         elif entry.key.startswith("lspci"):
             value = self.text(self._hex_dumps(value))
-        elif entry.key.startswith(
-            "dmidecode"
-        ):  # OEM strings and undecoded records repeat the serial numbers.
+        elif entry.key.startswith("dmidecode"):
+            # OEM strings and undecoded records repeat the serial numbers.
             records = re.split(r"(?=Handle 0x[0-9A-F]{4}, DMI type)", value)
             kept = re.compile(r"(?!Handle)|Handle \w+, DMI type (?:0|1|4|9|17|39|127),")
             value = self.text("".join(r if kept.match(r) else r.partition("\n")[0] + "\n\n" for r in records))

@@ -20,11 +20,11 @@ _KNOWN = (
              r"|RocmBandwidthTest",
              "a bandwidth test, which shows no cause", _TOPOLOGY),
     Unusable(r"algbw +busbw|Avg bus bandwidth", "the output of nccl-tests, which shows no cause", _TOPOLOGY),
-    Unusable(r"NCCL (?:INFO|WARN) ", "NCCL's log", f"{_TOPOLOGY}, or the file that "
-                                                   "NCCL_TOPO_DUMP_FILE names"),
-    Unusable(r"^\s*Lnk(?:Sta|Cap):", "lspci's link lines without their devices. An idle GPU is meant to "
-                                     "slow its link "
-             "to 2.5 GT/s", "all of `sudo lspci -nnDvvv`"),
+    Unusable(r"NCCL (?:INFO|WARN) ", "NCCL's log",
+             f"{_TOPOLOGY}, or the file that NCCL_TOPO_DUMP_FILE names"),
+    Unusable(r"^\s*Lnk(?:Sta|Cap):",
+             "lspci's link lines without their devices. An idle GPU is meant to slow its link to 2.5 GT/s",
+             "all of `sudo lspci -nnDvvv`"),
     Unusable(r'^\s*\S+\.[0-7] "[^"]+" "'
              r'|^Slot:\s+\S+\.[0-7]$', "lspci's form for machines", "`sudo lspci -nnDvvv`"),
     Unusable(r"^\s*GPU \d+: .*\(UUID: ", "a bare list of GPUs", _SMI),
@@ -34,9 +34,11 @@ _KNOWN = (
              "a part of `nvidia-smi -q` without its `GPU` lines", f"all of {_SMI}"),
     Unusable(r"^.*(?:NVIDIA|Tesla|GeForce|Quadro|GPU-\w{8})[^,\n]*, |^.*\d (?:MiB|MHz|W|%), "
              r"|^\s*\d+(?:, [\d.]+){2,}$",
-             "CSV without the header that "
-             "names its columns", f"the same query without `noheader`, or {_SMI}"),
+             "CSV without the header that names its columns",
+             f"the same query without `noheader`, or {_SMI}"),
     Unusable(r"^\s*GPU: \d+$|AMD-SMI \d|^\s*GPU +(?:XCP +)?POWER +.*GPU_T", "amd-smi's text", _AMD),
+    Unusable(r"Driver not initialized \(amdgpu", "rocm-smi's word that amdgpu is not loaded",
+             "`sudo dmesg; lspci -nnk`"),
     Unusable(r"ROCk module|HSA System Attributes", "the output of rocminfo", _AMD),
     Unusable(r"^\s*hca_id:|mlx\d_\d+ port \d ==>", "a list of RDMA devices", "`ibstat`"),
     Unusable(r"CUDA Device Query|Detected \d+ CUDA Capable", "the output of deviceQuery", _SMI),

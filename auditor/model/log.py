@@ -14,6 +14,8 @@ class Logged(Enum):
     DRIVER_LOADED = "driver loaded"
     NAMED = "named"
     STARTED = "started"
+    OTHER_ERROR = "other error"
+    MODULE_REFUSED = "module refused"
     PASSED_THROUGH = "passed through"
     NONE_STARTED = "none started"
     PROBE_FAILED = "probe failed"
@@ -56,6 +58,7 @@ START_FAILURES = (
     Logged.NEEDS_CLOSED_MODULE,
     Logged.UNSUPPORTED,
     Logged.HELD,
+    Logged.MODULE_REFUSED,
     Logged.NO_FIRMWARE,
     Logged.START_FAILED,
     Logged.PROBE_FAILED,

@@ -13,7 +13,7 @@ from auditor.model.log import Event, Logged
 from auditor.model.pci import Function
 
 T = TypeVar("T")
-_ORDINARY = (Logged.NAMED, Logged.STARTED, Logged.IOMMU_GROUP, Logged.BAR_ASSIGNED)
+_ORDINARY = (Logged.NAMED, Logged.STARTED, Logged.IOMMU_GROUP, Logged.BAR_ASSIGNED, Logged.OTHER_ERROR)
 
 
 def is_numbered(dump: Claims) -> bool:

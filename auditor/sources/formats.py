@@ -67,16 +67,12 @@ FORMATS = {
     "nvidia-smi-p2p": Format(smi_p2p.parse, "GPU0", smi_p2p.SIGN, _MATRIX_LINE),
     "amd-smi-json": Format(amd_smi.parse, '"gpu"', amd_smi.SIGN, _JSON),
     "rocm-smi-json": Format(rocm_smi.parse_json, '"card', rocm_smi.JSON_SIGN, _JSON),
-    "rocm-smi": Format(
-        rocm_smi.parse_text, "", rocm_smi.TEXT_SIGN, r"[ \t]*(?:===|\d+  ?\S|GPU[ \[]|Device )"
-    ),
+    "rocm-smi": Format(rocm_smi.parse_text, "", rocm_smi.TEXT_SIGN, rocm_smi.OWN_LINE),
     LSPCI: Format(lspci.parse, "", lspci.HEADER, _LSPCI_LINE),
     "hwloc": Format(hwloc.parse, "<topology", hwloc.START, _XML),
     "lspci-tree": Format(lspci_tree.parse, "]-", lspci_tree.START, lspci_tree.LINE.pattern),
     "nccl": Format(nccl.parse, "<system ", nccl.SIGN, _XML),
-    "ibstat": Format(
-        ibstat.parse, " '", ibstat.SIGN, rf"{_INDENTED}|CA |Port |Link layer|State|Rate|Infiniband"
-    ),
+    "ibstat": Format(ibstat.parse, " '", ibstat.SIGN, rf"{_INDENTED}|{ibstat.READ_LINE}"),
     "dmidecode": Format(
         dmi.parse, "DMI type", dmi.START, rf"{_INDENTED}|Handle 0x|End Of Table|[A-Z][\w ]+: "
     ),

@@ -14,6 +14,10 @@ from auditor.model.pci import Function, Port
 
 SIGN = re.compile(r"^[ \t]*(?:CA|Infiniband device) ('[\w.:-]{1,64}'(?: port [0-9]{1,3})?)", re.M)
 _PORT = re.compile(r"^[ \t]*Port ([0-9]{1,3}):$", re.M)
+READ_LINE = (
+    r"[ \t]*(?:CA '|Infiniband device '|Port \d+:"
+    r"|(?:CA type|Firmware version|System image GUID|[Ss]tate|[Rr]ate|[Ll]ink[ _]layer):)"
+)
 MOST_FUNCTIONS = 4
 
 

@@ -15,13 +15,13 @@ from auditor.model.log import START_FAILURES, Boot, Event, KernelLog, Logged, Lo
 from auditor.model.window import RATE_SECONDS, Checkup
 from auditor.sources import log_boots, log_lines, recovery
 from auditor.sources.log_lines import Line
-from auditor.sources.log_messages import event_in
+from auditor.sources.log_messages import FALLEN, event_in
 
 _XID = re.compile(r"(S?)Xid ?\((?:PCI:)?[0-9a-fA-F:.]{7,16}[^)]{0,40}\): ?(\d{1,6}),")
 _FATALITY = re.compile(r"\b(?:(Non-?fatal)|Fatal)\b")
 _NEW_RECOVERY = re.compile(r" to 0x([0-9a-f]{1,8}) \(")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
-_FALLEN = re.compile("fallen ?off ?the ?bus")
+_FALLEN = re.compile(FALLEN.replace(" ", " ?"))
 _OF_AN_ATTEMPT = (*START_FAILURES, Logged.LIBRARY_MISMATCH, Logged.MODULE_MISMATCH)
 _OF_A_PROBE = (
     Logged.PROBE_FAILED,
@@ -30,10 +30,13 @@ _OF_A_PROBE = (
     Logged.NEEDS_CLOSED_MODULE,
     Logged.HELD,
 )
-_TAKES_BACK = {Logged.STARTED: START_FAILURES, Logged.RESET_DONE: (Logged.RESET_FAILED,)}
+_TAKES_BACK = {
+    Logged.STARTED: (*START_FAILURES, Logged.BAR_UNASSIGNED),
+    Logged.RESET_DONE: (Logged.RESET_FAILED, Logged.START_FAILED),
+}
 _PCIE_ERRORS = (Logged.PCIE_CORRECTED, Logged.PCIE_NON_FATAL, Logged.PCIE_FATAL)
 # These often leave the GPU to be named by one of the next lines.
-_NAMED_LATER = {*START_FAILURES, Logged.HANG} - {Logged.HELD, Logged.NONE_STARTED}
+_NAMED_LATER = {*START_FAILURES, Logged.HANG} - {Logged.HELD, Logged.NONE_STARTED, Logged.MODULE_REFUSED}
 
 
 @lru_cache(maxsize=1)  # The daemon asks about the same lines again and again.
@@ -44,7 +47,10 @@ def read(*texts: str) -> KernelLog:
 
 
 def parse(*texts: str) -> Claims:
-    return Claims("kernel-log", checkup=Checkup(log=Fact(read(*texts), "kernel-log", "log")))
+    log = read(*texts)
+    others = [event for address in log.boot.events for event in log.boot.of(address, Logged.OTHER_ERROR)]
+    notes = [f"A GPU's driver logged an error that no check judges: {event.line}" for event in others[:1]]
+    return Claims("kernel-log", checkup=Checkup(log=Fact(log, "kernel-log", "log")), notes=notes)
 
 
 def _date(line: Line) -> float | None:
@@ -82,8 +88,7 @@ def _addressed(events: list[Event]) -> Iterator[Event]:
 def _standing(events: list[Event]) -> list[Event]:
     """One that a later one took back now only names its device."""
     kept, over, assigned = [], set[tuple[str, Logged]](), set()
-    # NVIDIA's driver probes its GPUs, and then says that it has loaded. What came before that attempt is
-    # over.
+    # NVIDIA's driver probes its GPUs, and then says that it has loaded. Earlier attempts are over.
     has_loaded = is_earlier_attempt = False
     for event in reversed(events):
         if event.kind in (Logged.DRIVER_LOADED, Logged.NONE_STARTED):

@@ -12,6 +12,7 @@ from auditor.sources.log_messages import event_in
 FIRST_YEAR = 1970
 DISORDER_SECONDS = 30  # Lines from several CPUs can be a little out of order.
 SHORTEST_BOOT = timedelta(seconds=60)  # Two logs of one boot date its start a little apart.
+PROBING = timedelta(seconds=15)  # NVIDIA's driver probes its GPUs before it says that it has loaded.
 
 
 def kind_of(line: Line) -> Logged | None:
@@ -58,7 +59,7 @@ def _by_dating(log: list[Line]) -> tuple[list[Line], list[Line]]:
     dated, undated = list[Line](), list[Line]()
     following = next((line for line in reversed(log) if line.date), Line(""))
     for line in reversed(log):
-        if line.date or line.seconds is not None:
+        if line.is_timed:
             following = line
         elif following.date:
             line = line._replace(date=following.date)
@@ -111,16 +112,23 @@ def _split(log: list[Line]) -> list[list[Line]]:
     for before, line in pairwise([Line(""), *log]):
         kind = kind_of(line)
         booted = line.date - timedelta(seconds=line.seconds) if line.date and line.seconds else None
+        loads = is_grep and kind is Logged.DRIVER_LOADED and line.seconds is None and line.date
         starts = (
             kind is Logged.BOOT
-            or (is_grep and kind is Logged.DRIVER_LOADED and line.seconds is None)
+            or loads
             or (line.seconds is not None and uptime is not None and line.seconds < uptime - DISORDER_SECONDS)
             or bool(booted and before.date and booted > before.date + SHORTEST_BOOT)
         )
         if starts:
             if not (started and line.date and line.date - started < SHORTEST_BOOT):
-                found.append([])
+                found.append(_take_since(loads - PROBING, found[-1]) if loads else [])
             started, uptime = line.date, None
         uptime = uptime if line.seconds is None else line.seconds
         found[-1].append(line)
     return found
+
+
+def _take_since(date: datetime, lines: list[Line]) -> list[Line]:
+    start = next((at for at, line in enumerate(lines) if (line.date or date) >= date), len(lines))
+    taken, lines[start:] = lines[start:], []
+    return taken

@@ -31,7 +31,7 @@ _STAMPED = re.compile(rf"[ \t]*{STAMP}")
 _DEVICE_MESSAGE = r"[\w-]{1,40} [0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]: "
 _OPENING = (
     rf"NVRM[: ]|(?:nvidia[\w-]{{0,20}}|amdgpu|AMD-Vi|DMAR|iommu): |{_DEVICE_MESSAGE}|\[drm[]:]"
-    r"|(?:\{\d+\})?\[Hardware Error\]|Linux version \d|S?Xid \("
+    r"|(?:\{\d+\})?\[Hardware Error\]|Linux version \d|S?Xid \(|modprobe: ERROR: "
 )
 _MESSAGE = re.compile(rf"(?<![\w-])(?:{_OPENING})|^-- (?:Boot|Reboot) ")
 _RECORD = re.compile(rf"[ \t]*(?:{STAMP}|{_OPENING}|kernel: |-- |[A-Z_]+=)")
@@ -49,6 +49,8 @@ _ISO = re.compile(rf"((?:19|20)\d\d-\d\d-\d\d)[T ]({_CLOCK})")
 _NAMED = re.compile(rf"({_MONTH}) +(\d{{1,2}}) ({_CLOCK})\S*(?: ((?:19|20)\d\d)\])?")
 _UNIX = re.compile(r"(\d{10})\.\d{6} ")
 _ESCAPED_BREAK = re.compile(r" *(?:#012|\\x0a|\\n) *NVRM:")
+_NEXT_FIELD = re.compile(r'"(?:, ?"[A-Z_]+" ?:|\}$).*')  # Of the journal's JSON.
+BOOT_MARK = "Linux version 0"  # The rest names whoever built the kernel.
 # How the months' names start in English, German, French, Spanish, Italian, Portuguese, Dutch and Russian.
 _MONTHS = (
     "jan ene gen янв", "feb fév fev фев", "mar mär mrt мар", "apr avr abr апр", "may mai mag mei maj мая май",
@@ -61,6 +63,10 @@ class Line(NamedTuple):
     text: str  # Empty in a line that is kept only for its time.
     seconds: float | None = None  # Since the boot.
     date: datetime | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return self.seconds is not None or self.date is not None
 
     def __str__(self) -> str:
         """As recordings keep it, without the host's name."""
@@ -95,7 +101,7 @@ def _parse(raw: str) -> Line:
     head, text = (raw[: opening.start()], raw[opening.start() :]) if opening else (raw[:100], "")
     uptime = _UPTIME.search(head)
     seconds = (float(uptime[1]) if uptime[1] else int(uptime[2]) / 1e6) if uptime else None
-    return Line(_ESCAPED_BREAK.sub("", text)[:MAX_LINE], seconds, _date(head))
+    return Line(_NEXT_FIELD.sub("", _ESCAPED_BREAK.sub("", text))[:MAX_LINE], seconds, _date(head))
 
 
 def _whole_messages(lines: list[Line]) -> Iterator[Line]:
@@ -115,17 +121,28 @@ def _whole_messages(lines: list[Line]) -> Iterator[Line]:
 
 def relevant(raw_lines: Iterable[str]) -> Iterator[Line]:
     """The lines that checks read. The rest stay out of recordings."""
-    named = set()
-    for line in _whole_messages([_parse(raw) for raw in raw_lines if _KEYWORD.search(raw)]):
+    lines, told = [_parse(raw) for raw in raw_lines if _KEYWORD.search(raw)], set()
+    has_times = any(line.is_timed for line in lines)
+    for line in _whole_messages(lines):
         if not (event := event_in(line.text)):
             continue
         if event.kind is Logged.BOOT:
-            yield line._replace(text="Linux version 0")  # The rest names whoever built the kernel.
-        elif event.kind is not Logged.NAMED:
+            is_proc_version = has_times and not line.is_timed and not line.text.startswith((BOOT_MARK, "--"))
+            if not is_proc_version:
+                yield line._replace(text=BOOT_MARK)
+        elif event.kind not in (Logged.NAMED, Logged.OTHER_ERROR):
             yield line
-        elif event.address not in named:
-            named.add(event.address)
+        elif (event.kind, event.address) not in told:
+            told.add((event.kind, event.address))
             yield line
+
+
+def _are_excerpts(lines: list[Line], raw_lines: list[str]) -> bool:
+    """Of one boot, with remarks between them, and in whatever order their sender chose."""
+    if any(line.date or line.seconds is None or line.text == BOOT_MARK for line in lines):
+        return False
+    stamped = [at for at, raw in enumerate(raw_lines) if _STAMPED.match(raw)] or [0]
+    return any(raw.strip() and not _RECORD.match(raw) for raw in raw_lines[stamped[0] : stamped[-1]])
 
 
 def in_dump(text: str) -> list[Line]:
@@ -134,6 +151,8 @@ def in_dump(text: str) -> list[Line]:
     ends = (next(filter(_STAMPED.match, each), "") for each in (raw_lines, reversed(raw_lines)))
     first, last = (_parse(raw)._replace(text="") for raw in ends)
     lines = list(relevant(raw_lines))
+    if _are_excerpts(lines, raw_lines):
+        lines.sort(key=lambda line: line.seconds or 0)
     # Without dates, a fall in the time may be only the next grep of the same boot.
     follows = last.date or not lines or (last.seconds or 0) >= (lines[-1].seconds or 0)
     return [*([first] if first.date else []), *lines, *([last] if follows and last != Line("") else [])]

@@ -19,6 +19,7 @@ _DEVICE = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
 _VERSION = r"(\d[\d.]*\d)"
 _PROBE_FAILED = r"(?:: probe of \S+| \S+ probe with driver \w+) failed"
 _NO_BAR = r"no space|failed to assign|can't assign"
+FALLEN = "has fallen off the bus|fallen off the bus and is"
 _BY_FIRMWARE = r".*PCIe error.*device_id"
 
 # The first that matches counts. A message that names no vendor takes that of the driver that logged it.
@@ -26,18 +27,19 @@ MESSAGES = (
     Message(Logged.BOOT, r"Linux version \d|^-- (?:Boot|Reboot) "),
     Message(Logged.XID, r"SXid \(PCI"),
     Message(Logged.XID, r"Xid \((?:PCI:)?[0-9a-fA-F]{4}", NVIDIA),
-    Message(Logged.LOST, r"fallen off the bus", NVIDIA),
+    Message(Logged.LOST, FALLEN, NVIDIA),
     Message(Logged.LOST, r"^amdgpu .*device lost from bus"),
     Message(Logged.LOST, r"^(?:nvidia|amdgpu) .*power state from D3\w+ to D0.*inaccessible"),
     # Starting the driver.
     Message(Logged.DRIVER_LOADED, r"NVRM: loading"),
-    Message(Logged.STARTED, r"Initialized nvidia-drm .* for \w+:", NVIDIA),
+    Message(Logged.NAMED, r"Initialized nvidia-drm .* for \w+:", NVIDIA),  # Also for a GPU that failed.
     Message(Logged.STARTED, r"Initialized amdgpu .* for \w+:", ATI),
     Message(Logged.LIBRARY_MISMATCH,
             rf"API mismatch: the client(?:.*?version {_VERSION})?(?:.*version {_VERSION})?"),
     Message(Logged.MODULE_MISMATCH, rf"^nvidia.*Version mismatch: (\S+\({_VERSION}\)) (\S+)"),
     Message(Logged.MODULE_MISMATCH, r"^nvidia(?:[_-]uvm|[_-]modeset)?: (?:version magic"
                                     r"|disagrees about version)"),
+    Message(Logged.MODULE_REFUSED, r"^nvidia: Unknown symbol|could not insert 'nvidia(?:_uvm)?'", NVIDIA),
     Message(Logged.PASSED_THROUGH, r"NVRM: .*already bound to (vfio-pci|pci-stub)"),
     Message(Logged.HELD, r"NVRM: .*already bound to ([\w-]+)"),
     Message(Logged.HELD, r"probe routine was not called|NVRM: request_mem_region failed"),
@@ -53,9 +55,10 @@ MESSAGES = (
     Message(Logged.START_FAILED, r"RmInitAdapter failed|rm_init_adapter.* failed", NVIDIA),
     Message(Logged.PROBE_FAILED, rf"^nvidia{_PROBE_FAILED}"),
     Message(Logged.START_FAILED, rf"^amdgpu(?:{_PROBE_FAILED}|.*Fatal error during GPU init)"),
+    Message(Logged.START_FAILED, r"^amdgpu .*(?:_ip_(?:init|resume) failed|Failed to setup smc hw)"),
     Message(Logged.NONE_STARTED, r"None of the NVIDIA .*were initialized|NVRM: No NVIDIA .*probed"),
     Message(Logged.BAR_UNASSIGNED, rf": BAR ([0-5])\b(?!.*\[io ).*(?:{_NO_BAR})"),
-    Message(Logged.BAR_ASSIGNED, r": BAR ([0-5])\b.*assigned"),
+    Message(Logged.BAR_ASSIGNED, r": BAR ([0-5])\b.*(?:assigned|old value restored)"),
     # amdgpu at work. A ring's reset that fails is followed by a reset of the whole GPU.
     Message(Logged.HARDWARE_ERROR, r"^amdgpu.* [1-9]\d* (?:new )?uncorrectable hardware errors detected"),
     Message(Logged.HARDWARE_ERROR, r"^amdgpu.*uncorrectable hardware error\("),
@@ -83,6 +86,8 @@ MESSAGES = (
                                 r"|Write).*Request device"),
     Message(Logged.IOMMU_DEFAULT, r"Default domain type: (\w+)"),
     Message(Logged.IOMMU_GROUP, r"Adding to iommu group"),
+    Message(Logged.OTHER_ERROR, r"^\[drm:\w+ \[(?:amdgpu|nvidia_drm)\]\] \*ERROR\*"),
+    Message(Logged.OTHER_ERROR, r"^NVRM: .*(?:NV_ERR_GPU_IS_LOST|marked for reset)"),
     Message(Logged.NAMED, rf"^(?:(?:nvidia|nouveau|amdgpu) |NVRM: GPU (?:at )?(?:PCI:)?){_DEVICE}"),
 )  # fmt: skip
 

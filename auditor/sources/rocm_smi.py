@@ -19,6 +19,9 @@ _LISTED = r"^[ \t]*GPU\[([0-9]{1,3})\][ \t]*: "
 TEXT_SIGN = re.compile(
     rf"^[ \t]*=+ *(ROCm System Management Interface)|{_HEADER}|^[ \t]*GPU\[\d+\][ \t]*: ", re.M
 )
+_ROW = r"[ \t]*([0-9]{1,3}) .*\d(?:°?[Cc]|W|Mhz|%)"
+_RAS_ROW = r"[ \t]*\w+ +ENABLED +([0-9]{1,15}) +([0-9]{1,15})$"
+OWN_LINE = rf"[ \t]*(?:===|GPU[ \[]|Device )|{_ROW}|{_RAS_ROW}"
 JSON_SIGN = re.compile(r'"(card[0-9]{1,3})": *\{')
 _PAIR = re.compile(r'"([^"\n]{1,80})": *"([^"\n]{0,200})"')
 _COLUMNS = {
@@ -27,6 +30,7 @@ _COLUMNS = {
     "GPU%": "usage.gfx_activity", "DID": "asic.device_id",
 }  # fmt: skip
 _NAMES = {
+    "temperature": "temperature.edge",
     "temperature (sensor edge) (c)": "temperature.edge",
     "temperature (sensor junction) (c)": "temperature.hotspot",
     "temperature (sensor memory) (c)": "temperature.mem",
@@ -38,6 +42,8 @@ _NAMES = {
     "fan speed (%)": "fan.usage",
     "fan rpm": "fan.rpm",
     "pcie replay count": "pcie.replay_count",
+    "corrected": "ecc.total_correctable_count",
+    "uncorrected": "ecc.total_uncorrectable_count",
     "pci bus": "bus.bdf",
     "card series": "asic.market_name",
     "device name": "asic.market_name",
@@ -52,6 +58,11 @@ def parse_text(text: str) -> Claims:
     listed: dict[int, list[tuple[str, str]]] = {}
     for index, name, value in re.findall(rf"{_LISTED}(.{{1,80}}?): (.*)", text, re.M):
         listed.setdefault(int(index), []).append((name, value))
+    _, *pieces = re.split(rf"{_LISTED}\s*RAS INFO", text, flags=re.M)
+    for index, table in zip(pieces[::2], pieces[1::2], strict=True):
+        columns = zip(*re.findall(f"^{_RAS_ROW}", table, re.M), strict=True)
+        totals = (str(sum(map(int, column))) for column in columns)
+        listed.setdefault(int(index), []).extend(zip(("corrected", "uncorrected"), totals, strict=False))
     gpus = [*_rows(text), *(_named(index, pairs) for index, pairs in listed.items())]
     return amd_fields.claims("rocm-smi", gpus)
 
@@ -85,7 +96,7 @@ def _rows(text: str) -> Iterator[Fields]:
     for line in text.splitlines():
         if re.match(_HEADER, line):
             columns = _words(line)
-        elif columns and (index := re.match(r"[ \t]*([0-9]{1,3}) .*\d(?:°?[Cc]|W|Mhz|%)", line)):
+        elif columns and (index := re.match(_ROW, line)):
             # A cell such as "Not supported" shifts those after it, and a cut one may have lost digits.
             cells = _words(line)
             pairs = list(zip(columns, cells, strict=False))

@@ -20,7 +20,7 @@ _MESSAGES = {
     r"Failed to initialize NVML: GPU is lost": Fault.LOST,
     r"Failed to initialize NVML(?:: [\w /]{1,60})?": Fault.UNREACHABLE,
     r"couldn.t find libnvidia-ml\.so": Fault.UNREACHABLE,
-    r"No devices were found": Fault.NONE,
+    r"""No devices were found(?![^\n]*\w)""": Fault.NONE,
 }
 SIGN = re.compile("|".join([*_MESSAGES, r"Unable to determine the device handle.{0,200}", _INFOROM.pattern]))
 _TOLD = re.compile(rf"{SIGN.pattern}|NVML library version: \S+")

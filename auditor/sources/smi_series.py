@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import pairwise
 from typing import TypeVar
 
+from auditor import wording
 from auditor.errors import InputError
 from auditor.facts import Fact
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.driver import NO_READINGS, Driver, Fault
+from auditor.model.driver import NO_READINGS, Complaint, Driver, Fault
 from auditor.model.window import Checkup, Sample
 from auditor.sources import smi_fields
 from auditor.sources.smi_fields import Table
@@ -180,6 +181,13 @@ def _claims(rows: Sequence[Row], times: list[float]) -> Claims:
     for key, (row, table) in latest.items():
         claims.cards[key] = card = smi_fields.card(table)
         card.index = _given(row, "index", lambda text: int(text) if 0 <= int(text) < 1000 else None)
+        if sum("Unknown Error" in cell for cell in row.values()) > 1:
+            card.complaint = Fact(Complaint.FAILED_READINGS, "nvidia-smi", f"{key} Unknown Error")
+    # The last round may be cut short.
+    if gone := [key for key in latest if not any(key in each.gpus for each in claims.samples[-2:])]:
+        claims.notes.append(
+            f"The samples go on without {wording.listed(gone)}. Look for Xids in `sudo dmesg`."
+        )
     claims.driver = Driver(
         fault=Fact(Fault.NONE, "nvidia-smi", "rows"),
         version=_given(rows[-1], "driver_version", str),

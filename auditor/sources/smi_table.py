@@ -25,7 +25,7 @@ _GPU = re.compile(
     rf"{_FIRST_ROW}\s*\| *(?P<fan>\S+) +(?P<celsius>\S+) +(?P<pstate>\S+)"
     r" +(?P<watts>\S+) +/ +(?P<limit>\S+) *\|"
     r"(?:[^|\n]*/ *(?P<memory>\w+))?[^|\n]*\| *(?P<utilisation>\S+) [^"
-    r"|\n]*\|(?:\s*\| +\| +\| *(?P<mig>\S+) *\|)?"
+    r"|\n]*\|(?:\s*\|(?: +\|){1,2} *(?P<mig>\S+) *\|)?"
 )
 _FIELDS = {
     "name": "product_name",
@@ -39,6 +39,8 @@ _FIELDS = {
     "utilisation": "utilization/gpu",
     "mig": "mig_mode/current",
 }
+# Under MIG, the uncorrected errors are counted for each instance, in a table of their own.
+_INSTANCE = re.compile(r"\| +(\d{1,3})(?: +\d+){3} +\|[^|\n]*\| *\d+ +([0-9]{1,15}) *\|")
 _PERSISTENCE = {"On": "Enabled", "Off": "Disabled"}
 _STARTS_ROW = re.compile(r"[ \t]*(?:\||\+-+\+?-).{40}")
 
@@ -48,9 +50,12 @@ def parse(text: str) -> Claims:
     claims = Claims(
         "nvidia-smi", samples=[sample := Sample(simultaneous=False)], checkup=(checkup := Checkup())
     )
+    instances = _INSTANCE.findall(text)
     for row in _GPU.finditer(text):
         address = pci.parse_address(row["address"]) or ""
         fields = {path: row[name] for name, path in _FIELDS.items() if row[name]}
+        if errors := sum(int(count) for index, count in instances if index == row["index"]):
+            fields[_FIELDS["ecc"]] = str(errors)
         table = smi_fields.Table(address, smi_fields.rows_of(fields | _persistence(row["mode"])))
         claims.cards[address] = card = smi_fields.card(table)
         sample.gpus[address], checkup.gpus[address] = smi_fields.state(table), smi_fields.health(table)
@@ -58,11 +63,19 @@ def parse(text: str) -> Claims:
         # A fan alone can read so on a sound card with another cooler.
         if row["celsius"] == "ERR!":
             card.fault = Fact(Fault.RESET_REQUIRED, "nvidia-smi", f"{address} ERR!")
+            sample.gpus[address].fault = card.fault
         elif row[0].count("ERR!") > 1:
             card.complaint = Fact(Complaint.FAILED_READINGS, "nvidia-smi", f"{address} ERR!")
     claims.driver = _driver(text, [card.index.value for card in claims.cards.values()])
     claims.cut_short = not claims.cards or len(re.findall(_FIRST_ROW, text)) > len(claims.cards)
     return claims
+
+
+def read_lines(text: str) -> str:
+    """Without the processes, and whatever else stands between the rows."""
+    lines = pasting.unwrapped(text, _STARTS_ROW.match)
+    kept = (re.match(rf"[ \t]*(?:{_HEAD}.*\||\| *Processes:|(?:\|[^|]*){{2,}}\|)", line) for line in lines)
+    return "".join(f"{found[0]}\n" for found in kept if found)
 
 
 def _persistence(mode: str) -> dict[str, str]:

@@ -134,6 +134,17 @@ def test_a_bug_report_gives_its_earlier_boots():
         (
             [INIT_FAILED, f"[drm] Initialized nvidia-drm 0.0.0 20160202 for {GPU} on minor 1"],
             "gpu-driver",
+            "critical",
+            "could not start",
+        ),
+        ([AMD + "amdgpu_device_ip_resume failed (-62)."], "gpu-driver", "critical", "AMD's driver"),
+        ([AMD + "Failed to setup smc hw!", AMD + "GPU reset(3) succeeded!"], "gpu-driver", None, ""),
+        (
+            [
+                f"amdgpu {GPU}: BAR 0 [mem size 0x200000000 64bit pref]: failed to assign",
+                f"amdgpu {GPU}: BAR 0 [mem 0xe0000000-0xefffffff 64bit pref]: old value restored",
+            ],
+            "gpu-bar",
             None,
             "",
         ),
@@ -264,6 +275,47 @@ def test_each_message(messages, check, expected, words):
     assert not expected or words in found[check].message
     assert len(report.gpus) == 1 and (not expected or found[check].subject == GPU)
     assert all(any(word in line for word in log_messages.KEYWORDS) for line in messages)
+
+
+@pytest.mark.parametrize("stamp", ["", STAMPS["syslog"], STAMPS["dmesg -T"]])
+def test_a_probe_that_fails_just_before_the_driver_loads_is_of_that_boot(stamp):
+    log = dated((1, 8, PROBE_FAILED), (1, 8, LOADED), stamp=stamp)
+    assert alarms(audited(log).report) == {("gpu-driver", GPU, "critical")}
+
+
+def test_what_a_sender_writes_between_the_lines_changes_nothing():
+    crash = f"[90000.000000] {XID}\n"
+    assert grades(f"{crash}\nMy kernel:\n{BOOT}-generic\n") == ("critical", None)
+    assert grades(f"{crash}\nand the driver:\n{dmesg(LOADED)}") == ("critical", None)
+    assert grades(crash + dmesg(LOADED)) == ("pass", "info")
+    harmless = crash.replace("48", "13")
+    assert not alarms(audited(f'{harmless}Is this the "fallen off the bus" problem?\n').report)
+
+
+def test_a_module_that_the_kernel_refuses():
+    refused = "nvidia: Unknown symbol ipmi_create_user (err -2)"
+    assert "refused its module" in finding(audited(dmesg(refused)).report, "gpu-driver").message
+    assert not audited(dmesg(refused, LOADED)).report.findings
+    assert not audited(dmesg(LOADED, refused.replace("nvidia", "nvidia_peermem"))).report.findings
+
+
+def test_a_drivers_error_that_no_check_knows_gets_one_note():
+    error = "[drm:psp_hw_start [amdgpu]] *ERROR* PSP create ring failed!"
+    (note,) = audited(dmesg(AMD + "Fetched VBIOS", error, error)).report.notes
+    assert note.endswith(error)
+
+
+@pytest.mark.parametrize(
+    "prefixes",
+    [
+        ("DGX-A: ", "DGX-B: "),
+        ("n1.rack1: ", "n1.rack2: "),
+        [f"/var/log/{host}.log:Mar  3 10:00:00 {host} kernel: " for host in ("n1", "n2")],
+    ],
+)
+def test_hosts_are_told_apart_however_they_are_named(prefixes):
+    with pytest.raises(InputError, match="different machines"):
+        audited("".join(prefix + dmesg(XID) for prefix in prefixes))
 
 
 def test_a_driver_that_answers_outranks_its_old_complaints():

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from auditor.audit.pipeline import audit
-from auditor.checks import CHECKS
 from auditor.dumps import importer
 from tests.dumps.expected import assert_verdicts, rows
 from tests.support import PASTES, run
@@ -13,8 +12,6 @@ from tests.support import PASTES, run
 
 @pytest.mark.parametrize("row", rows(PASTES / "EXPECTED.tsv"), ids=lambda row: row["inputs"])
 def test_expected_verdicts(row):
-    if "gpu-clock" in row["must_fail"] and "gpu-clock" not in CHECKS:
-        pytest.skip("there is no gpu-clock check yet")
     done = run("now", "--from", PASTES / row["inputs"])
     said = " ".join((done.stdout + done.stderr).split())
     assert row["exit"] in ("", str(done.returncode)), said
