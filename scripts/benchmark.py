@@ -241,10 +241,10 @@ def fleet(folder: Path) -> Iterator[Figure]:
     rig.nics[2].width = 8
     odd = as_json(rig.audit())
     (folder / "fleet").mkdir()
-    for number in range(1000):
+    for number in range(10_000):
         (folder / f"fleet/{number}.json").write_bytes(usual if number % 100 else odd)
     (seconds,) = timed(3, ([DL_AUDIT, "compare", str(folder / "fleet")], None))
-    yield "compare, 1,000 JSON reports", f"{seconds:.2f} s", seconds < 10
+    yield "compare, 10,000 JSON reports", f"{seconds:.2f} s", seconds < 10
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """Writes the modelled recordings in fixtures/. Run it from the checkout: python -m scripts.make_fixtures"""
 
+from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from auditor import recording
+from auditor.jobs import history
 from tests.rig import models
 from tests.rig.devices import set_port
 from tests.rig.server import Server
+from tests.rig.watch import Watch
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 A_SECOND = {0.5: None, 1: None}
@@ -36,9 +39,40 @@ def throttling(folder: str) -> tuple[Server, dict]:
     return server, {second: lambda second=second: at(second) for second in range(1, 36)}
 
 
+def _update_badly(server: Server) -> None:
+    """A new BIOS brings its defaults back, and one GPU comes up slow."""
+    server.files["sys/class/dmi/id/bios_version"] = "2.4"
+    for port in (port for chip in server.switches for port in chip.children):
+        port.acs = 0x1D
+    server.gpus[3].nvml |= {"clock": 1275, "reasons": 0, "milliwatts": 395_000}
+
+
+def _node17(folder: str) -> Server:
+    server = models.hgx(folder)
+    server.name = "node17"
+    return server
+
+
+def slow(folder: str) -> tuple[Server, dict]:
+    _update_badly(server := _node17(folder))
+    return server, A_SECOND
+
+
+def history_of_the_slow_one(folder: str) -> bytes:
+    monday = datetime(2026, 3, 2, 9, tzinfo=timezone.utc).timestamp()
+    with Watch(server := _node17(folder), history_from=monday) as watch:
+        watch.run()
+        watch.seconds += 86400
+        _update_badly(server)
+        server.write()
+        watch.reboot().run()
+    return Path(folder, history.FILE_NAME).read_bytes()
+
+
 MODELS = {
     "hgx-healthy": ("a healthy 8-GPU HGX server.", lambda folder: (models.hgx(folder), A_SECOND)),
     "hgx-faulty": ("an 8-GPU HGX server with several faults.", faulty),
+    "hgx-slow": ("an 8-GPU HGX server that a BIOS update has slowed.", slow),
     "workstation-throttling": ("a 4-GPU workstation that throttles at 80 °C.", throttling),
     "dgx1-like": ("a server built like a DGX-1.", lambda folder: (models.dgx1(folder), A_SECOND)),
     "dgx2-like": ("a server built like a DGX-2.", lambda folder: (models.dgx2(folder), A_SECOND)),
@@ -52,3 +86,6 @@ if __name__ == "__main__":
             made = server.record(changes)
         made.header.description = description
         (FIXTURES / f"{name}.jsonl.gz").write_bytes(recording.encode(made, compress=True))
+    with TemporaryDirectory() as folder:
+        (FIXTURES / "hgx-slow-state").mkdir(exist_ok=True)
+        (FIXTURES / "hgx-slow-state" / history.FILE_NAME).write_bytes(history_of_the_slow_one(folder))

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import jsonschema
@@ -19,7 +20,7 @@ from auditor.checks import CHECKS
 from auditor.checks.thresholds import Thresholds
 from auditor.cli.app import app
 from auditor.dumps import importer
-from auditor.jobs import baseline
+from auditor.jobs import baseline, history
 from auditor.jobs.compare import Comparison
 from auditor.jobs.pin import Pinning
 from auditor.render.metrics import METRICS
@@ -87,6 +88,17 @@ def test_a_state_file_of_format_1(workstation, tmp_path):
         }
 
 
+def test_a_history_of_format_1(hgx, tmp_path):
+    (tmp_path / "state").mkdir()
+    shutil.copy(STORED / "history.sqlite", tmp_path / "state")
+    stored = history.events(tmp_path / "state", 0)
+    assert Counter(event.kind for event in stored) == {"boot": 2, "changed": 2, "started": 17}
+    with Daemon(tmp_path, hgx) as daemon:
+        assert eventually(
+            lambda: [each for each in history.events(daemon.state, 0) if "from 2.4 to 2.1" in each.message]
+        )
+
+
 def test_a_report_of_format_1():
     jsonschema.validate(json.loads((STORED / "report.json").read_text(encoding="utf-8")), SCHEMA)
     assert run("compare", STORED / "report.json", fixture("workstation-throttling")).returncode == 0
@@ -117,7 +129,7 @@ def examples():
 @pytest.mark.parametrize("example", examples(), ids=lambda example: example.partition("\n")[0][:50])
 def test_the_worked_examples_give_what_the_docs_show(example, tmp_path):
     (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
-    environment = {"PATH": f"{Path(DL_AUDIT).parent}:/usr/bin:/bin", "LC_ALL": "C.UTF-8"}
+    environment = {"PATH": f"{Path(DL_AUDIT).parent}:/usr/bin:/bin", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
     for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", example, re.M):
         done = subprocess.run(
             command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -72,8 +72,9 @@ def differences(wanted: Layout, found: Layout) -> list[Difference]:
 def differences_in_full(wanted: Layout, found: Layout) -> list[Difference]:
     """In how they are built, and how they are set up."""
     built = differences(wanted, found)
-    changed = [_of_setting(change) for change in settings.changes(wanted.settings, found.settings)]
-    hidden = [_unknown(SETTINGS[name].title) for name in wanted.settings if name not in found.settings]
+    asked = {name: value for name, value in wanted.settings.items() if SETTINGS[name].in_baseline}
+    changed = [_of_setting(change) for change in settings.changes(asked, found.settings)]
+    hidden = [_unknown(SETTINGS[name].title) for name in asked if name not in found.settings]
     return list(dict.fromkeys([*built, *changed, *hidden]))
 
 

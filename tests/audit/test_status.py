@@ -134,7 +134,7 @@ def test_disabled_checks_count_as_not_checked_and_are_named(tmp_path):
 
 
 def test_an_area_whose_checks_are_all_disabled_is_unchecked(workstation):
-    report = workstation.audit(policy=Policy(disabled=["power-brake", "power-limit", "psu"]))
+    report = workstation.audit(policy=Policy(disabled=["gpu-clock", "power-brake", "power-limit", "psu"]))
     assert report.coverage["power"] == "unchecked" and report.exit_code(Severity.WARNING, strict=True) == 3
 
 

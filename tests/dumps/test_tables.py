@@ -56,7 +56,7 @@ def test_rocm_smis_table_of_ras_errors(count, fails):
         "GPU[0]: \tRAS INFO\n  Block  Status  Correctable Error  Uncorrectable Error\n  UMC  "
         f"ENABLED  0  {count}\n"
     )
-    assert (grade(audited(table).report, "gpu-memory-errors", "GPU0") != "pass") == fails
+    assert bool(audited(table).report.findings) == fails
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_what_could_not_be_read_is_not_unchanged(hgx):
     unknown = {
         r.subject for r in results(hgx.audit(baseline=wanted), "baseline-drift") if r.verdict == "unknown"
     }
-    assert unknown == {gpu.address for gpu in hgx.gpus}
+    assert unknown == {"machine", *(gpu.address for gpu in hgx.gpus)}
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_the_command_overwrites_only_when_forced(tmp_path):
     refused = run("baseline", path, "--from", fixture("hgx-healthy"))
     assert refused.returncode == 2 and "--force" in refused.stderr and path.read_text() == "mine"
     assert run("baseline", path, "--from", fixture("hgx-healthy"), "--force").returncode == 0
-    assert len(path.read_text().splitlines()) < 70
+    assert len(path.read_text().splitlines()) < 80
     assert (
         run("now", "--from", fixture("hgx-healthy"), "--baseline", path, "--fail-on", "info").returncode == 0
     )

@@ -14,7 +14,9 @@ from tests.qemu.hardware import DEVICES, GPUS, NODES
 from tests.qemu.image import DL_AUDIT
 from tests.support import ROOT, fixture, need, run, verdicts
 
-DAEMON, RECORDER, TIMER = UNITS = "dl-audit.service", "dl-audit-root.service", "dl-audit-root.timer"
+DAEMON, RECORDER, TIMER = "dl-audit.service", "dl-audit-root.service", "dl-audit-root.timer"
+UNITS = DAEMON, RECORDER, TIMER, "dl-audit-user.service"
+AS_NOBODY = "setpriv --reuid=nobody --regid=nogroup --clear-groups"
 ROOT_EVIDENCE = "/run/dl-audit-root/evidence.jsonl"
 CAP_SYS_ADMIN = 1 << 21
 ACS_REDIRECTING = 0x1D
@@ -78,7 +80,9 @@ def test_the_shipped_units_on_a_real_kernel(tmp_path):
         roots_evidence_arrives_through_the_timer(guest)
         an_aer_error_is_reported_and_a_forged_xid_is_not(guest)
         an_unplugged_gpu_is_reported(guest)
+        an_ordinary_user_reads_the_report_and_the_history(guest)
         the_watchdog_restarts_a_frozen_daemon_which_remembers(guest)
+        the_state_of_the_first_releases_unit_carries_over(guest)
         a_failing_recorder_says_why(guest)
 
 
@@ -109,9 +113,8 @@ def root_reads_acs(guest):
 
 
 def acs_is_unknown_without_root(guest):
-    as_nobody = "setpriv --reuid=nobody --regid=nogroup --clear-groups"
     report = guest.run(
-        f"{as_nobody} {DL_AUDIT} now --window 0 --timeout 120 --format json", exit_codes=(0, 1, 3)
+        f"{AS_NOBODY} {DL_AUDIT} now --window 0 --timeout 120 --format json", exit_codes=(0, 1, 3)
     )
     acs = [result for result in json.loads(report)["results"] if result["check"] == "pcie-acs"]
     assert {result["verdict"] for result in acs} == {"unknown"}
@@ -188,6 +191,14 @@ def an_unplugged_gpu_is_reported(guest):
     assert {gpu.labels["address"] for gpu in guest.series("gpu_info")} == {gpu.address for gpu in GPUS}
 
 
+def an_ordinary_user_reads_the_report_and_the_history(guest):
+    cached = guest.run(f"{AS_NOBODY} {DL_AUDIT} now --cached --format json", exit_codes=(1,))
+    assert json.loads(cached)["status"] == "critical"
+    events = json.loads(guest.run(f"{AS_NOBODY} {DL_AUDIT} history --format json"))["events"]
+    assert ("started", "gpu-lost") in {(event["kind"], event["check"]) for event in events}
+    assert "root" in guest.run(f"{AS_NOBODY} {DL_AUDIT} pause 5 2>&1", exit_codes=(2, 3))
+
+
 def the_watchdog_restarts_a_frozen_daemon_which_remembers(guest):
     frozen = guest.unit(DAEMON)
     assert frozen["NRestarts"] == "0"  # It has outlived the watchdog's period, and was left alone.
@@ -205,6 +216,16 @@ def the_watchdog_restarts_a_frozen_daemon_which_remembers(guest):
         UNPLUGGED_GPU.address
     ]
     assert guest.unit(TIMER)["ActiveState"] == "active"
+
+
+def the_state_of_the_first_releases_unit_carries_over(guest):
+    """That unit had a dynamic user, whose folder systemd keeps elsewhere."""
+    guest.run(f"systemctl stop {DAEMON}")
+    guest.run("mkdir -pm 700 /var/lib/private && mv /var/lib/dl-audit /var/lib/private/")
+    guest.run("ln -s private/dl-audit /var/lib/dl-audit && chown -R 61234:61234 /var/lib/private/dl-audit")
+    guest.run(f"systemctl start {DAEMON}")
+    guest.eventually(lambda: is_critical(guest, "gpu-lost", UNPLUGGED_GPU))
+    assert "gpu-lost" in guest.run(f"{AS_NOBODY} {DL_AUDIT} history")
 
 
 def a_failing_recorder_says_why(guest):

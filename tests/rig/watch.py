@@ -7,7 +7,9 @@ from auditor.audit.pipeline import Auditor
 from auditor.audit.policy import Policy
 from auditor.audit.standing import Standing
 from auditor.daemon import state
+from auditor.daemon.chronicle import Chronicle
 from auditor.daemon.watcher import SAMPLES_PER_CHECKUP, Watcher
+from auditor.jobs import history
 from auditor.live.deadline import Deadline
 from auditor.live.probe import Probe
 
@@ -15,9 +17,11 @@ BOOT_ID = "proc/sys/kernel/random/boot_id"
 
 
 class Watch:
-    def __init__(self, rig, policy=None, timeout=15):
+    def __init__(self, rig, policy=None, timeout=15, *, history_from=None):
+        """With `history_from`, the Unix time at which its clock starts, it keeps a history."""
         self.rig, self.policy, self._timeout = rig, policy or Policy(), timeout
-        self.statuses, self.seconds = [], 0
+        self.statuses, self.seconds = [], history_from or 0
+        self._keeps_history = history_from is not None
 
     def __enter__(self):
         self._environment = patch.dict(os.environ, self.rig.write().environment, clear=True)
@@ -33,6 +37,7 @@ class Watch:
         self.state, self._probe = state.load(self.rig.folder), Probe(self.rig.root, Deadline(self._timeout))
         self._watcher = Watcher(self._probe, self.state, 0, None)
         self._auditor = Auditor(self.policy, None, Standing(self.state.memory))
+        self._chronicle, self._earlier = Chronicle(self.rig.folder), history.hardware_faults(self.rig.folder)
 
     def restart(self):
         state.save(self.rig.folder, self.state)
@@ -41,6 +46,7 @@ class Watch:
         return self
 
     def reboot(self):
+        self.rig.files["proc/uptime"] = "60.00 1.00"
         self.rig.files[BOOT_ID], self.rig.log = f"boot-{self.seconds}", self.rig.log[:2]
         return self.restart()
 
@@ -53,6 +59,8 @@ class Watch:
         for _ in range(samples):
             self._probe._started -= apart
             self.seconds += apart
-            self.audit = self._auditor.audit(*self._watcher.step(), self.seconds)
+            self.audit = self._auditor.audit(*self._watcher.step(), self.seconds, self._earlier)
+            if self._keeps_history:
+                self._chronicle.follow(self.audit, self.seconds)
             self.statuses.append(self.audit.report.status)
         return self.audit.report
