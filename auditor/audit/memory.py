@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from auditor.checks.symptoms import Aspect
 from auditor.model.results import Result
 
-_PROCESS = re.compile(r" (?:pid|name)=[^,]*,?")
+_PROCESS = re.compile(r" (?:pid|name)=.*?(?:,(?= )|$)")
 
 
 class Remembered(Struct):

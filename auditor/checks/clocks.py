@@ -1,7 +1,5 @@
 """GPUs and CPUs that run slowly with nothing hot or braked to explain it."""
 
-from statistics import median
-
 from auditor import wording
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
 from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
@@ -103,8 +101,8 @@ def _while_busy(gpu: Part, states: list[GpuState], clock: int, case: Case) -> Ve
         each for each in (_recent(peer, case) for peer in case.machine.peers(gpu)) if all(map(_works, each))
     ]
     theirs = [each[-1].megahertz.value for each in busy_peers if each[-1].megahertz.known]
-    if theirs and clock <= limits.peer_clock_share * median(theirs):
-        due, of_what = round(median(theirs)), "the other busy GPUs of its model run at"
+    if theirs and clock <= limits.peer_clock_share * max(theirs):  # Most of them can be slow.
+        due, of_what = max(theirs), "other busy GPUs of its model reach"
     elif (
         clock
         < (limits.locked_clock_share if is_locked else limits.slow_clock_share) * card.max_megahertz.value
@@ -112,7 +110,7 @@ def _while_busy(gpu: Part, states: list[GpuState], clock: int, case: Case) -> Ve
         due, of_what = card.max_megahertz.value, "its top clock is"
     else:
         return None
-    if not is_locked and not all(_has_power_to_spare(gpu, state, case) for state in states):
+    if not all(_has_power_to_spare(gpu, state, case) for state in states):
         return None
     drawn, limit = states[-1].watts.maybe, case.window.health(gpu.subject).limit_watts.maybe
     power = f", and it draws only {drawn:.0f} of {limit:.0f} W" if drawn and limit and drawn < limit else ""

@@ -24,9 +24,10 @@ def history(
     from auditor.render import terminal, timeline
 
     start = 0 if since is None else moments.parse(since, datetime.now())
-    events = stored.events(state_dir or options.DEFAULT_STATE_DIR, start)
+    events = stored.events(folder := state_dir or options.DEFAULT_STATE_DIR, start)
     if style is TextOrJson.JSON:
         emit(as_json({"events": events}))
     else:
-        emit(terminal.draw(lambda screen: timeline.write(screen, events)))
+        standing = stored.standing_from_before(folder, start)
+        emit(terminal.draw(lambda screen: timeline.write(screen, events, standing)))
     return 0

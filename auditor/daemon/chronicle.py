@@ -16,7 +16,7 @@ from auditor.checks.xid_catalogue import look_up
 from auditor.checks.xids import name_of
 from auditor.jobs.history import Entry, Event, LaterFormat, Store
 from auditor.model import settings
-from auditor.model.drift import Change, differences
+from auditor.model.drift import Change, differences, has_as_many_gpus
 from auditor.model.layout import Layout
 from auditor.model.log import EarlierFault, Xid
 from auditor.model.results import Result, Severity
@@ -98,20 +98,23 @@ class Chronicle:
             else []
         )
         entries += _findings(seen, audit, now)
-        self._unwritten += entries
+        # Nothing is a repeat of what happened in another boot.
+        self._unwritten += [Entry(entry.event, f"{entry.topic} in {seen.boot}") for entry in entries]
         if entries and seen.boot:
             for fault in _hardware_faults(audit, seen.boot, now):
                 self._faults.setdefault((fault.address, fault.boot, fault.what), fault)
 
 
 def _changes(seen: LastSeen, audit: Audit, now: float, *, was_down: bool) -> Iterator[Entry]:
-    def entry(subject: str, text: str) -> Entry:
+    def entry(subject: str, text: str, topic: str = "") -> Entry:
         message = wording.capitalised(text) + (", while the daemon was not running." if was_down else ".")
-        return Entry(Event(now, "changed", None, subject, message), text)
+        return Entry(Event(now, "changed", None, subject, message), topic or text)
 
     layout = audit.report.layout or Layout()
-    changed = list(settings.changes(seen.settings, layout.settings))
-    yield from (entry("machine", change.text(over_time=True)) for change in changed)
+    same_gpus = has_as_many_gpus(seen.layout or layout, layout)
+    changed = list(settings.changes(seen.settings, layout.settings, same_gpus=same_gpus))
+    for change in changed:
+        yield entry("machine", change.text(over_time=True), " ".join([change.name, *change.devices]))
     found = differences(seen.layout, layout) if seen.layout else []
     known = [each for each in found if each.change is not Change.UNKNOWN]
     for each in known:

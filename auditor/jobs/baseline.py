@@ -106,7 +106,12 @@ def _settings(wanted: Settings) -> Settings:
             raise ValueError(f"there is no setting `{name}`; choose from {', '.join(SETTINGS)}")
         if not all([value] if isinstance(value, str) else value.values()):
             raise ValueError(f"the setting `{name}` is empty; delete its line")
-    return wanted
+    return {
+        name: SETTINGS[name].as_we_write(value)
+        if isinstance(value, str)
+        else {device: SETTINGS[name].as_we_write(each) for device, each in value.items()}
+        for name, value in wanted.items()
+    }
 
 
 def _size(text: str | None) -> int | None:

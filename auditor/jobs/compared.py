@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from auditor.audit.pipeline import audit
-from auditor.audit.report import SCHEMA
+from auditor.audit.report import SCHEMA, Report
 from auditor.dumps import files, fleet, importer
 from auditor.dumps.files import Text
 from auditor.dumps.fleet import Input
@@ -49,6 +49,8 @@ class _SavedReport(Struct):
     schema: int
     gpus: list[Gpu]
     results: list[msgspec.Raw] = []
+    status: str = ""
+    why_unknown: str | None = None
     host: str | None = None
     layout: Layout | None = None
 
@@ -98,7 +100,10 @@ def _audited(content: files.Place | Text, name: str) -> Compared:
     gpus = msgspec.convert(report.gpus, list[Gpu], from_attributes=True)
     layout, host = report.layout or Layout(), name if recording.header.redacted else report.host
     return Compared(
-        layout, Run(name, layout.settings, [each for each in findings if each.counts], gpus, host)
+        layout,
+        Run(
+            name, layout.settings, [each for each in findings if each.counts], gpus, host, _blindness(report)
+        ),
     )
 
 
@@ -116,4 +121,10 @@ def _reported(text: str, name: str) -> Compared:
         [Kind.GPU],
     )
     findings = [each for each in failures if each.counts]
-    return Compared(layout, Run(name, layout.settings, findings, report.gpus, report.host))
+    return Compared(
+        layout, Run(name, layout.settings, findings, report.gpus, report.host, _blindness(report))
+    )
+
+
+def _blindness(report: Report | _SavedReport) -> str | None:
+    return report.why_unknown or ("it has no verdict" if report.status == "unknown" else None)

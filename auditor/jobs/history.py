@@ -114,6 +114,10 @@ def _add(database: sqlite3.Connection, entry: Entry) -> None:
         database.execute(
             "UPDATE events SET count = count + 1, last_time = ? WHERE rowid = ?", [event.time, repeated]
         )
+        if event.kind == "changed":  # The entry must end on how things are now.
+            database.execute(
+                "UPDATE events SET message = ? WHERE rowid = ?", [event.message[:MAX_MESSAGE], repeated]
+            )
         # It has not ended after all.
         database.execute(
             "DELETE FROM events WHERE topic = ? AND kind = 'ended' AND rowid > ?", [entry.topic, repeated]
@@ -178,6 +182,15 @@ def events(folder: Path, since: float) -> list[Event]:
     return _read(
         folder, Event, f"SELECT {_COLUMNS} FROM events WHERE last_time >= ? ORDER BY time, rowid", since
     )
+
+
+def standing_from_before(folder: Path, since: float) -> list[Event]:
+    """The starts of the findings that began earlier, and have not ended."""
+    later = """SELECT 1 FROM events WHERE rowid > start.rowid AND kind IN ('started', 'ended')
+        AND "check" = start."check" AND subject = start.subject"""
+    query = f"""SELECT {_COLUMNS} FROM events AS start
+        WHERE kind = 'started' AND last_time < ? AND NOT EXISTS ({later}) ORDER BY time, rowid"""
+    return _read(folder, Event, query, since)
 
 
 def hardware_faults(folder: Path) -> list[EarlierFault]:

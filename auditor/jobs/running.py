@@ -1,6 +1,6 @@
 """How machines differ in the way that they run: findings first, then settings, then readings."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
 from statistics import median
 
@@ -13,7 +13,9 @@ from auditor.model.settings import Settings
 
 # What is worth a line, among readings that never stand still.
 NOTABLE_CELSIUS, NOTABLE_CLOCK_SHARE = 5, 0.1
+FLEET_CLOCK_SHARE = 0.75
 _SLOW_EVEN_AS_INFO = ("nic-errors",)
+_WITH_A_DIGIT = re.compile(r"\S*\d\S*")
 
 
 class Finding(Struct, gc=False):
@@ -73,6 +75,16 @@ class Run(Struct):
     findings: list[Finding] | None = None  # None for a baseline, which has no verdicts.
     gpus: list[Gpu] = []
     host: str | None = None
+    why_unknown: str | None = None
+
+    @property
+    def slowest_clock(self) -> int | None:
+        """Of its busy GPUs, since a job waits for the slowest."""
+        return min((gpu.megahertz for gpu in self.gpus if gpu.is_busy and gpu.megahertz), default=None)
+
+    @property
+    def blindness(self) -> list[str]:
+        return [f"unknown: {self.why_unknown}"] if self.why_unknown else []
 
 
 class Running(Struct):
@@ -88,12 +100,12 @@ def is_one_machine(a: Run, b: Run) -> bool:
     return bool({gpu.uuid for gpu in a.gpus} & {gpu.uuid for gpu in b.gpus} - {None})
 
 
-def _by_check(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
-    """The causes alone, the gravest first."""
-    causes: dict[str, list[Finding]] = {}
+def _by_kind(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:
+    """The causes alone, the gravest first. A port that is down is of another kind than a slow one."""
+    causes: dict[tuple[str, str], list[Finding]] = {}
     for finding in sorted(findings, key=lambda each: -each.severity.rank):
         if not finding.caused_by:
-            causes.setdefault(finding.check, []).append(finding)
+            causes.setdefault((finding.check, _WITH_A_DIGIT.sub("", finding.brief or "")), []).append(finding)
     return causes
 
 
@@ -102,10 +114,15 @@ def _told(findings: list[Finding]) -> str:
     return f"{head.severity.value} {head.check}: {head.brief or head.message}{more}"
 
 
-def _changed(before: Settings, now: Settings, findings: Sequence[Finding], *, over_time: bool) -> list[str]:
+def _changed(
+    before: Settings, run: Run, findings: Sequence[Finding], *, over_time: bool, same_gpus: bool = True
+) -> list[str]:
     """One cause is one line, so a setting that a finding tells of is not told again."""
-    told = {finding.check for finding in findings}
-    return [c.text(over_time=over_time) for c in settings.changes(before, now) if c.setting.check not in told]
+    told, changes = (
+        {each.check for each in findings},
+        settings.changes(before, run.settings, same_gpus=same_gpus),
+    )
+    return [change.text(over_time=over_time) for change in changes if change.setting.check not in told]
 
 
 def _only_in(a: Run, b: Run) -> list[Finding]:
@@ -118,10 +135,12 @@ def _only_in(a: Run, b: Run) -> list[Finding]:
 def between(first: Run, second: Run) -> list[Running]:
     over_time = is_one_machine(first, second)
     new, gone = _only_in(second, first), _only_in(first, second)
-    lines = [_told(each) for each in _by_check(new).values()]
-    lines += _changed(first.settings, second.settings, new + gone, over_time=over_time)
+    lines = [_told(each) for each in _by_kind(new).values()]
+    lines += second.blindness
+    same_gpus = len(first.gpus) == len(second.gpus) or not (first.gpus and second.gpus)
+    lines += _changed(first.settings, second, new + gone, over_time=over_time, same_gpus=same_gpus)
     lines += _readings(first, second) if over_time else _speeds(first, second, new + gone)
-    theirs = [_told(each) for each in _by_check(gone).values()]
+    theirs = [_told(each) for each in _by_kind(gone).values()] + first.blindness
     # The second may only fail to show it, so it is the first that is said to differ.
     return [Running([run.name], told) for run, told in ((second, lines), (first, theirs)) if told]
 
@@ -149,11 +168,13 @@ def _is_notable(a: float, b: float) -> bool:
 
 
 def _speeds(first: Run, second: Run, findings: Sequence[Finding]) -> Iterator[str]:
-    clocks = [[gpu.megahertz for gpu in run.gpus if gpu.is_busy and gpu.megahertz] for run in (first, second)]
-    if all(clocks) and all(finding.check != "gpu-clock" for finding in findings):
-        theirs, ours = median(clocks[0]), median(clocks[1])
-        if _is_notable(theirs, ours):
-            yield f"its busy GPUs run at {ours:.0f} MHz, not {theirs:.0f}"
+    theirs, ours = first.slowest_clock, second.slowest_clock
+    if theirs and ours and _is_notable(theirs, ours) and not _tell_of_a_clock(findings):
+        yield f"its slowest busy GPU runs at {ours} MHz, not {theirs}"
+
+
+def _tell_of_a_clock(findings: Sequence[Finding]) -> bool:
+    return any(finding.check in ("gpu-clock", "thermal-throttle", "power-brake") for finding in findings)
 
 
 def across(runs: Sequence[Run]) -> list[Running]:
@@ -164,12 +185,17 @@ def across(runs: Sequence[Run]) -> list[Running]:
     alike: dict[tuple[object, ...], list[tuple[Run, list[str]]]] = {}
     for same_model in by_model.values():
         usual = settings.usual([run.settings for run in same_model])
+        usual_clock = median([clock for run in same_model if (clock := run.slowest_clock)] or [0])
         for run in same_model:
-            causes = _by_check(run.findings or ())
-            changed = _changed(usual, run.settings, run.findings or (), over_time=False)
-            if causes or changed:
-                key = (*((check, each[0].severity) for check, each in causes.items()), *changed)
-                alike.setdefault(key, []).append((run, changed))
+            findings = run.findings or ()
+            causes = _by_kind(findings)
+            lines = run.blindness + _changed(usual, run, findings, over_time=False)
+            is_slow = 0 < (run.slowest_clock or 0) <= FLEET_CLOCK_SHARE * usual_clock
+            if is_slow and not _tell_of_a_clock(findings):
+                lines.append(f"a busy GPU runs a quarter or more under the usual {usual_clock:.0f} MHz")
+            if causes or lines:
+                key = (*((kind, each[0].severity) for kind, each in causes.items()), *lines)
+                alike.setdefault(key, []).append((run, lines))
     groups = sorted(alike.values(), key=lambda group: (-_gravity(group[0][0]), -len(group)))
     return [
         Running([run.name for run, _ in group], [*_shared_findings(group), *group[0][1]]) for group in groups
@@ -182,7 +208,7 @@ def _gravity(run: Run) -> int:
 
 def _shared_findings(group: list[tuple[Run, list[str]]]) -> Iterator[str]:
     """Figures and subjects differ from node to node, and are given only where all agree."""
-    causes = [_by_check(run.findings or ()) for run, _ in group]
-    for check, findings in causes[0].items():
-        wordings = Counter(_told(each[check]) for each in causes)
-        yield _told(findings) if len(wordings) == 1 else f"{findings[0].severity.value} {check}"
+    causes = [_by_kind(run.findings or ()) for run, _ in group]
+    for kind, findings in causes[0].items():
+        wordings = {_told(each[kind]) for each in causes}
+        yield _told(findings) if len(wordings) == 1 else f"{findings[0].severity.value} {findings[0].check}"

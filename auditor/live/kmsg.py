@@ -40,13 +40,17 @@ class KernelMessages:
         return "\n".join(map(str, self._lines.values())), None
 
     def _keep(self, line: Line) -> None:
-        """Only the latest line of each kind from each device, so that no storm crowds the others out."""
+        """Only the latest line of each kind from each device, so that no storm crowds the others out. An
+        Xid's first line stays too, for the history.
+        """
         event = event_in(line.text)
         assert event
         if event.kind is Logged.PCIE_CORRECTED and "PCIe Bus Error" in line.text:
             return  # sysfs counts these.
         codes = [(xid.code, xid.fatal) for xid in kernel_log.xids_in(event)]
         key = (event.address, event.kind, event.details, *codes)
+        if codes and self._lines.setdefault((*key, "first"), line) is line:
+            return
         if self._lines.pop(key, None) or len(self._lines) < MAX_LINES or event.vendor:
             self._lines[key] = line
 

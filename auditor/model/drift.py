@@ -73,9 +73,13 @@ def differences_in_full(wanted: Layout, found: Layout) -> list[Difference]:
     """In how they are built, and how they are set up."""
     built = differences(wanted, found)
     asked = {name: value for name, value in wanted.settings.items() if SETTINGS[name].in_baseline}
-    changed = [_of_setting(change) for change in settings.changes(asked, found.settings)]
-    hidden = [_unknown(SETTINGS[name].title) for name in asked if name not in found.settings]
-    return list(dict.fromkeys([*built, *changed, *hidden]))
+    changed = settings.changes(asked, found.settings, same_gpus=has_as_many_gpus(wanted, found))
+    hidden = settings.hidden(asked, found.settings)
+    return list(dict.fromkeys([*built, *map(_of_setting, changed), *map(_unknown, hidden)]))
+
+
+def has_as_many_gpus(before: Layout, now: Layout) -> bool:
+    return len(before.of(Kind.GPU)) in (0, len(now.of(Kind.GPU)))
 
 
 def _of_setting(change: Changed) -> Difference:

@@ -16,13 +16,14 @@ from auditor.model.window import Window
 
 Value = str | dict[str, str]  # One for the whole machine, or one for each device where they differ.
 Settings = dict[str, Value]
+UNREAD = "unknown"  # Of one device, beside others that were read.
+NOTABLY_LOWER = 0.98
+_AMOUNT = re.compile(r"\d+(?:\.\d+)?")
 
 
 def _is_lower(before: str, now: str) -> bool:
-    amounts = [
-        float(found[0]) if (found := re.match(r"\d+(?:\.\d+)?", text)) else 0 for text in (before, now)
-    ]
-    return amounts[1] < amounts[0]
+    amounts = [float(found[0]) if (found := _AMOUNT.match(text)) else 0 for text in (before, now)]
+    return amounts[1] < NOTABLY_LOWER * amounts[0]
 
 
 class Setting(NamedTuple):
@@ -30,15 +31,25 @@ class Setting(NamedTuple):
     is_worse: Callable[[str, str], bool] | None = None
     check: str = ""  # The one whose finding says the same.
     in_baseline: bool = True
+    unit: str = ""
+
+    def as_we_write(self, typed: str) -> str:
+        """`700W` is `700 W`, and `Off` is `off`."""
+        text = typed.strip()
+        if self.unit and (amount := _AMOUNT.match(text)):
+            if not self.unit.lower().startswith(text[amount.end() :].strip().lower()):
+                raise ValueError(f"give {self.title} in {self.unit}, not as `{typed}`")
+            return f"{float(amount[0]):g} {self.unit}"
+        return text.lower() if text.lower() in ("on", "off") else text
 
 
 NUMA_MODE, SMT = "numa_mode", "smt"
 # The most costly first.
 SETTINGS = {
-    "power_limit": Setting("the GPU power limit", _is_lower, "power-limit"),
-    "gpu_clock": Setting("the GPU clock setting", _is_lower, "gpu-clock"),
-    "cpu_clock": Setting("the CPU clock limit", _is_lower, "cpu-clock"),
-    "port_rate": Setting("the port rate", _is_lower, "nic-port"),
+    "power_limit": Setting("the GPU power limit", _is_lower, "power-limit", unit="W"),
+    "gpu_clock": Setting("the GPU clock setting", _is_lower, "gpu-clock", unit="MHz"),
+    "cpu_clock": Setting("the CPU clock limit", _is_lower, "cpu-clock", unit="MHz"),
+    "port_rate": Setting("the port rate", _is_lower, "nic-port", unit="Gb/s"),
     "acs": Setting("ACS", lambda _, now: now == "on", "pcie-acs"),
     "iommu": Setting("the IOMMU", lambda _, now: now == "translating", "iommu-mode"),
     NUMA_MODE: Setting("NUMA mode"),
@@ -90,10 +101,9 @@ def settings_of(machine: Machine, window: Window) -> Settings:
 
 
 def _each(values: Mapping[str, object]) -> Value | None:
-    known = {name: value for name, value in values.items() if isinstance(value, str) and value}
-    return (
-        next(iter(known.values())) if len(known) == len(values) and len(set(known.values())) == 1 else known
-    )
+    told = {name: value if isinstance(value, str) and value else UNREAD for name, value in values.items()}
+    kinds = set(told.values())
+    return told if len(kinds) > 1 else next(iter(kinds - {UNREAD}), None)
 
 
 def _on(is_on: bool) -> str:
@@ -139,8 +149,8 @@ class Changed(NamedTuple):
         return f"{subject} changed from {self.before} to {self.now}"
 
 
-def changes(before: Settings, now: Settings) -> Iterator[Changed]:
-    """Of what both know."""
+def changes(before: Settings, now: Settings, *, same_gpus: bool = True) -> Iterator[Changed]:
+    """Of what both know. GPUs are renumbered when one comes or goes, and cannot be matched up then."""
     for name in (each for each in SETTINGS if each in before and each in now and before[each] != now[each]):
         old, new = before[name], now[name]
         if isinstance(old, str) and isinstance(new, str):
@@ -149,13 +159,29 @@ def changes(before: Settings, now: Settings) -> Iterator[Changed]:
         devices: dict[tuple[str, str], list[str]] = {}
         for device in new if isinstance(new, dict) else old:
             pair = _value_for(old, device), _value_for(new, device)
-            if pair[0] and pair[1] and pair[0] != pair[1]:
+            if pair[0] and pair[1] and pair[0] != pair[1] and (same_gpus or not device.startswith("GPU")):
                 devices.setdefault((pair[0], pair[1]), []).append(device)
         yield from (Changed(name, *pair, tuple(names)) for pair, names in devices.items())
 
 
 def _value_for(value: Value, device: str) -> str | None:
-    return value if isinstance(value, str) else value.get(device)
+    return value if isinstance(value, str) else _read(value).get(device)
+
+
+def _read(values: dict[str, str]) -> dict[str, str]:
+    return {device: value for device, value in values.items() if value != UNREAD}
+
+
+def hidden(wanted: Settings, found: Settings) -> Iterator[str]:
+    """What is wanted, and could not be read."""
+    for name, value in wanted.items():
+        has = found.get(name)
+        if has is None:
+            yield SETTINGS[name].title
+        elif isinstance(has, dict) and (
+            unread := [device for device in has if has[device] == UNREAD and _value_for(value, device)]
+        ):
+            yield f"{SETTINGS[name].title} of {wording.listed(unread, 4)}"
 
 
 def usual(machines: list[Settings]) -> Settings:
@@ -173,6 +199,8 @@ def updated(before: Settings, now: Settings) -> Settings:
 
     def value(name: str) -> Value:
         old, new = before.get(name), now.get(name, before.get(name, ""))
-        return old | new if isinstance(old, dict) and isinstance(new, dict) else new
+        if old is None or isinstance(new, str):
+            return new
+        return {device: _value_for(new, device) or _value_for(old, device) or UNREAD for device in new}
 
     return {name: value(name) for name in before | now}

@@ -55,7 +55,7 @@ def _many(screen: Screen, fleet: Fleet) -> None:
         screen.paragraph(wording.listed(group.machines, limit=20), indent=2)
     if fleet.running:
         screen.line()
-        screen.line(("Unhealthy, or set up unlike most", "bold"))
+        screen.line(("Unhealthy, unknown, or unlike most", "bold"))
     for each in fleet.running[:_MAX_GROUPS]:
         screen.paragraph(wording.listed(each.machines, limit=20), hang=2)
         for line in _at_most(_MAX_DIFFERENCES, each.differences):

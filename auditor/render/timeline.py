@@ -10,7 +10,7 @@ from auditor.model import pci
 from auditor.render.terminal import STYLES, Screen
 
 
-def write(screen: Screen, events: Sequence[Event]) -> None:
+def write(screen: Screen, events: Sequence[Event], standing: Sequence[Event]) -> None:
     if not events:
         screen.line("The history has nothing from that time.")
     for day, of_day in groupby(events, lambda event: datetime.fromtimestamp(event.time).date()):
@@ -18,6 +18,8 @@ def write(screen: Screen, events: Sequence[Event]) -> None:
         # One fault on sixteen ports is one line.
         for _, alike in groupby(of_day, _occasion):
             _write_alike(screen, *alike)
+    if starts := [f"{each.check} since {datetime.fromtimestamp(each.time):%Y-%m-%d}" for each in standing]:
+        screen.paragraph(("Still standing from before: ", "bold"), f"{wording.listed(starts, 6)}.", hang=2)
 
 
 def _occasion(event: Event) -> tuple[object, ...]:

@@ -165,3 +165,14 @@ def test_an_ethernet_port_that_goes_down_again_is_a_steady_finding(workstation):
             nic.files["net/ens1/carrier_down_count"] += 1
             seen += [grade(watch.run(apart=20), "nic-errors", nic) for _ in range(3)]
         assert seen == ["warning", "pass", "pass", *["warning"] * 6]
+
+
+def test_slow_gpus_are_found_when_they_are_the_majority(hgx):
+    for gpu in hgx.gpus[:7]:
+        gpu.nvml |= SLOW | {"clock": 1100}
+    assert [grade(hgx.audit(), "gpu-clock", gpu) for gpu in hgx.gpus[6:]] == ["warning", "pass"]
+
+
+def test_a_lock_is_not_blamed_for_what_the_power_cap_does(hgx):
+    capped = {"clock": 1365, "reasons": SETTING | POWER_CAP, "milliwatts": 697_000}
+    assert verdicts(all_at(hgx, capped), "gpu-clock") == {"pass"}

@@ -67,6 +67,41 @@ def test_changes_are_seen_also_when_made_while_it_was_down(watch):
     assert "another card" in card and len(told(watch, "boot")) == 2
 
 
+def test_a_setting_that_flaps_is_one_entry_with_its_latest_value(watch):
+    for watts in (280, 300, 280):
+        watch.rig.gpus[0].nvml["limit"] = watts * 1000
+        watch.run()
+    ((count, message),) = [(each.count, each.message) for each in told(watch, "changed")]
+    assert count == 3 and message.endswith("to 280 W.")
+
+
+def test_gpus_that_are_renumbered_have_not_changed_their_settings(watch):
+    watch.rig.gpus[2].nvml["limit"] = 280_000
+    watch.run()
+    watch.rig.remove(watch.rig.gpus[0])
+    watch.reboot().run()
+    _, gone = told(watch, "changed")
+    assert "lacks GPU 0" in gone.message
+
+
+def test_a_fault_of_the_next_boot_is_no_repeat_and_a_storm_keeps_its_start(watch):
+    for code in (48, 119):
+        watch.rig.log += [xid_line(watch.rig.gpus[0], code)] * 9
+        watch.run()
+        watch.reboot().run()
+    kinds = [each.kind for each in told(watch, "started", "ended") if each.check == "gpu-xid"]
+    assert kinds == ["started", "ended"] * 2
+    assert [each.last_time - each.time for each in told(watch, "xid")] == pytest.approx([8, 8])
+
+
+def test_a_finding_from_before_the_time_asked_for_is_named(watch):
+    heat(watch, 85)
+    ask = ["history", "--state-dir", watch.rig.folder, "--since", "2026-04-01"]
+    assert "gpu-hot since 2026-03-02" in run(*ask).stdout
+    heat(watch, 60, samples=60)
+    assert "gpu-hot" not in run(*ask).stdout
+
+
 def test_losing_sight_of_the_gpus_is_no_change(watch):
     watch.rig.driver["init"] = "!4"
     watch.restart().run()
@@ -151,7 +186,7 @@ def test_the_command_reads_beside_the_daemon_and_after_its_death(workstation, tm
             "events"
         ]
 
-    workstation.log.append(xid_line(workstation.gpus[0], 48, "pid=7, name=secret-project, DBE"))
+    workstation.log.append(xid_line(workstation.gpus[0], 48, "pid=7, name=my,secret-project, DBE"))
     with Daemon(tmp_path, workstation) as daemon:
         eventually(lambda: (daemon.state / history.FILE_NAME).exists())
         assert [each["kind"] for each in eventually(events)] == ["boot", "xid", "started"]

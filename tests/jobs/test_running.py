@@ -10,7 +10,7 @@ from auditor.jobs import baseline
 from tests.jobs.test_baseline import accepted, drift
 from tests.rig import models
 from tests.rig.devices import set_port
-from tests.support import ROOT, fixture, run
+from tests.support import ROOT, fixture, grade, run, verdicts
 
 
 def save(rig, path, host=None):
@@ -99,3 +99,35 @@ def test_a_baseline_catches_acs_turned_on_and_calls_a_new_kernel_a_change(hgx):
 def test_a_mistaken_setting_is_named(line, named):
     with pytest.raises(InputError, match=named):
         baseline.parse(f"gpus = 8\n[settings]\n{line}", "order")
+
+
+def test_settings_as_people_type_them(hgx):
+    order = '[settings]\npower_limit = "700W"\nacs = "Off"\nport_rate = "400G"\ncpu_clock = "3800"'
+    assert verdicts(hgx.audit(baseline=baseline.parse(order, "order")), "baseline-drift") == {"pass"}
+    with pytest.raises(InputError, match="in MHz"):
+        baseline.parse(order.replace("3800", "3.8 GHz"), "order")
+
+
+def test_one_gpus_setting_that_cannot_be_read_is_unknown(hgx):
+    wanted = accepted(hgx)
+    hgx.gpus[3].nvml["limit"] = "!999"
+    assert grade(hgx.audit(baseline=wanted), "baseline-drift") == "unknown"
+
+
+@pytest.mark.parametrize("others", [1, 3])
+@pytest.mark.parametrize(
+    ("readings", "words"),
+    [({"celsius": "!999", "reasons": "!999"}, "unknown: no readings"), ({"clock": 1100}, "busy GPU runs")],
+)
+def test_a_node_that_is_unread_or_slow_at_its_power_cap_differs(hgx, tmp_path, others, readings, words):
+    nodes = [save(hgx, tmp_path / f"usual{n}") for n in range(others)]
+    hgx.gpus[1].nvml |= readings
+    done = run("compare", *nodes, save(hgx, tmp_path / "odd"), "--strict")
+    assert done.returncode == 1 and words in done.stdout
+
+
+def test_a_dead_port_is_not_folded_under_a_slow_one(hgx, tmp_path):
+    good = save(hgx, tmp_path / "good")
+    set_port(hgx.nics[1], "mlx5_1", 200)
+    set_port(hgx.nics[2], "mlx5_2", 0)
+    assert "mlx5_2 is down" in run("compare", good, save(hgx, tmp_path / "bad")).stdout
