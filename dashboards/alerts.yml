@@ -208,6 +208,72 @@ groups:
                   dl_audit_cause
               )
             or
+              # Of power-brake.
+              (
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="gpu-compute"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="power-brake"} and on (job, instance, check, subject) dl_audit_finding{check="power-brake", severity=~"critical"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="gpu-compute"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="power-brake"} and on (job, instance, check, subject) dl_audit_finding{check="power-brake", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              # Of power-limit.
+              (
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="gpu-compute"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="power-limit"} and on (job, instance, check, subject) dl_audit_finding{check="power-limit", severity=~"critical"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="gpu-compute"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="power-limit"} and on (job, instance, check, subject) dl_audit_finding{check="power-limit", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
               # Of pcie-width.
               (
                   (
@@ -369,6 +435,38 @@ groups:
                   dl_audit_cause
               )
             or
+              (
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="gpu-compute"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="thermal-throttle"} and on (job, instance, check, subject) dl_audit_finding{check="thermal-throttle", severity=~"critical"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="gpu-compute"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="thermal-throttle"} and on (job, instance, check, subject) dl_audit_finding{check="thermal-throttle", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
               # Of fan-stalled.
               (
                   (
@@ -501,6 +599,39 @@ groups:
                   dl_audit_cause
               )
             or
+              # Of gpu-clock.
+              (
+                  (
+                      count by (job, instance, check, subject) (
+                          dl_audit_finding_gpu{check="gpu-compute"}
+                        and on (job, instance, address)
+                          (dl_audit_finding_gpu{check="gpu-clock"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-clock", severity=~"critical"})
+                      )
+                    ==
+                      count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute", severity=~"warning"}
+                    and on (job, instance, check, subject)
+                      (
+                          count by (job, instance, check, subject) (
+                              dl_audit_finding_gpu{check="gpu-compute"}
+                            and on (job, instance, address)
+                              (dl_audit_finding_gpu{check="gpu-clock"} and on (job, instance, check, subject) dl_audit_finding{check="gpu-clock", severity=~"warning"})
+                          )
+                        ==
+                          count by (job, instance, check, subject) (dl_audit_finding_gpu{check="gpu-compute"})
+                      )
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
               # Of gpu-xid.
               (
                   (
@@ -538,6 +669,48 @@ groups:
                       dl_audit_finding{check="gpu-xid", severity=~"warning"}
                     and on (job, instance, subject)
                       dl_audit_finding{check="gpu-memory-errors", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              # Of pcie-acs.
+              (
+                  (
+                      dl_audit_finding{check="gpu-peer"}
+                    and on (job, instance)
+                      dl_audit_finding{check="pcie-acs", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-peer", severity=~"warning"}
+                    and on (job, instance)
+                      dl_audit_finding{check="pcie-acs", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              # Of iommu-mode.
+              (
+                  (
+                      dl_audit_finding{check="gpu-peer"}
+                    and on (job, instance)
+                      dl_audit_finding{check="iommu-mode", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-peer", severity=~"warning"}
+                    and on (job, instance)
+                      dl_audit_finding{check="iommu-mode", severity=~"warning"}
                   )
                 unless on (job, instance, check, subject)
                   dl_audit_cause
@@ -587,7 +760,7 @@ groups:
             or
               # The page for throttling speaks for its lesser causes and for its symptoms, through a flicker too.
               (
-                  dl_audit_finding_gpu{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-hot|thermal-outlier"}
+                  dl_audit_finding_gpu{check=~"airflow|chassis-fan|fan-curve|fan-stalled|gpu-compute|gpu-hot|thermal-outlier"}
                 and on (job, instance, address)
                   (dl_audit:gpu_throttling unless on (job, instance, address) (dl_audit:gpu_heat_explained unless on (job, instance, address) dl_audit:gpu_unseen))
               )
@@ -775,6 +948,7 @@ groups:
             {{- else if eq $labels.check "gpu-bandwidth" }}Look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
             {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
             {{- else if eq $labels.check "gpu-clock" }}Unlock the clock; or power-cycle the node, and check the GPU's power cables.
+            {{- else if eq $labels.check "gpu-compute" }}Drain the GPU, and have it replaced if it fails again at stock clocks.
             {{- else if eq $labels.check "gpu-count" }}power-cycle the node; if the GPU stays away, have it reseated or replaced.
             {{- else if eq $labels.check "gpu-driver" }}Drain the node and reboot it, or install the driver.
             {{- else if eq $labels.check "gpu-earlier-faults" }}Reseat the GPU and its power cables; have it replaced if the fault follows it to another slot.
@@ -782,7 +956,9 @@ groups:
             {{- else if eq $labels.check "gpu-hot" }}Check the airflow, the fans and the inlet temperature.
             {{- else if eq $labels.check "gpu-lost" }}Drain and power-cycle the node; if it happens again, reseat the GPU and its power cables.
             {{- else if eq $labels.check "gpu-memory-errors" }}Drain the GPU and reset it; have it replaced if a remap failed or the errors return.
+            {{- else if eq $labels.check "gpu-memory-test" }}Drain the GPU, and have it replaced if it fails again at stock clocks.
             {{- else if eq $labels.check "gpu-mixed" }}Keep each job on GPUs of one model.
+            {{- else if eq $labels.check "gpu-peer" }}Over PCIe, turn ACS off and boot with `iommu=pt`; over NVLink, power-cycle the node.
             {{- else if eq $labels.check "gpu-xid" }}Drain the node, save `nvidia-bug-report.sh`, and reset the GPU or reboot.
             {{- else if eq $labels.check "host-memory" }}Add RAM, to three times the GPUs' memory.
             {{- else if eq $labels.check "iommu-mode" }}Add `iommu=pt` to the kernel's command line.

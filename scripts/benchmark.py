@@ -43,7 +43,7 @@ def timed(runs: int, *commands: tuple[list[str], dict[str, str] | None]) -> list
             start = time.perf_counter()
             done = subprocess.run(command, env=environment, capture_output=True)
             times.append(time.perf_counter() - start)
-            assert done.returncode != 2 and not done.stderr, done.stderr
+            assert done.returncode != 2 and b"dl-audit" not in done.stderr, done.stderr
     return [median(times[1:]) for times in seconds]
 
 

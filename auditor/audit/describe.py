@@ -3,13 +3,13 @@
 from collections import Counter
 
 from auditor import wording
-from auditor.audit.report import CpuRow, GpuRow, LinkRow, LoadRow, Neighbour, PortRow
+from auditor.audit.report import CpuRow, GpuRow, LinkRow, Neighbour, PortRow
 from auditor.checks.base import Case
 from auditor.facts import attempt
 from auditor.model import linkstate, pci, traffic
 from auditor.model.blindness import unread_gpus
 from auditor.model.claims import Kind
-from auditor.model.driver import THROTTLE_GROUPS, Fault, LoadResult
+from auditor.model.driver import THROTTLE_GROUPS, Fault
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
 from auditor.model.quirks import Trait, has
@@ -165,33 +165,6 @@ def sources(case: Case) -> dict[str, bool]:
         if window.paused or window.latest(gpu.subject).fault.maybe in (Fault.HUNG, Fault.CRASHED)
     }
     return {source: up and source not in down for source, up in case.machine.sources.items()}
-
-
-def load_rows(case: Case) -> list[LoadRow]:
-    loads = {
-        gpu: case.window.loads[gpu.subject] for gpu in case.machine.gpus if gpu.subject in case.window.loads
-    }
-    together = [gpu for gpu, load in loads.items() if load.together]
-    return [_load_row(gpu, load, together, case) for gpu, load in loads.items()]
-
-
-def _load_row(gpu: Part, load: LoadResult, together: list[Part], case: Case) -> LoadRow:
-    def predicted(copying: list[Part]) -> float | None:
-        speed = traffic.predicted_bandwidth(gpu, case.window, copying)
-        return None if speed is None else round(speed, 1)
-
-    remarks = {"skipped": load.skipped, "stopped": load.stopped}
-    return LoadRow(
-        address=gpu.subject,
-        to_gpu=load.alone.to_gpu if load.alone else None,
-        from_gpu=load.alone.from_gpu if load.alone else None,
-        predicted=predicted([]),
-        to_gpu_together=load.together.to_gpu if load.together else None,
-        from_gpu_together=load.together.from_gpu if load.together else None,
-        predicted_together=predicted(together),
-        heated_seconds=load.heated_seconds,
-        remark=next((f"{what}: {why}" for what, why in remarks.items() if why), None),
-    )
 
 
 def summary(machine: Machine) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from auditor import wording
-from auditor.audit import causes, describe
+from auditor.audit import causes, describe, load_rows
 from auditor.audit.coverage import coverage
 from auditor.audit.memory import Memory
 from auditor.audit.policy import Policy
@@ -127,7 +127,9 @@ class Auditor:
             ports=describe.port_rows(case),
             cpu=describe.cpu_row(case),
             xids=describe.xids(case),
-            load=describe.load_rows(case),
+            load=load_rows.of_gpus(case),
+            pairs=load_rows.of_pairs(case),
+            unproven=load_rows.unproven(case, results),
             layout=self._layout,
             fingerprint=self._fingerprint,
         )

@@ -9,6 +9,7 @@ from auditor.model.layout import Layout
 from auditor.model.results import Outcome, Result, Severity
 
 SCHEMA = 1
+PairOutcome = Literal["intact", "slow", "changed", "hung", "no access", "untested"]
 Status = Literal["ok", "warning", "critical", "unknown"]
 
 
@@ -82,6 +83,24 @@ class LoadRow(Struct, frozen=True):
     predicted_together: float | None
     heated_seconds: float
     remark: str | None
+    power_share: float | None = None
+    tried_cooling: bool | None = None  # Whether it was heated hard enough, and until it levelled off.
+    tensor_cores: bool | None = None
+    teraflops: float | None = None
+    memory_bytes: int | None = None
+    memory: float | None = None
+    predicted_memory: float | None = None
+
+
+class PairRow(Struct, frozen=True):
+    """What `--load` measured from one GPU to another, in GB/s."""
+
+    sender: str
+    receiver: str
+    outcome: PairOutcome
+    path: str | None
+    speed: float | None
+    predicted: float | None
 
 
 class PortRow(Struct, frozen=True):
@@ -123,6 +142,8 @@ class Report(Struct, frozen=True, kw_only=True):
     cpu: CpuRow = CpuRow()
     xids: dict[str, list[int]] = {}
     load: list[LoadRow] = []
+    pairs: list[PairRow] = []
+    unproven: list[str] = []  # What `--load` was asked to prove, and did not.
     layout: Layout | None = None
     fingerprint: str | None = None
 
@@ -136,12 +157,14 @@ class Report(Struct, frozen=True, kw_only=True):
     def areas(self, covered: Coverage) -> list[str]:
         return [area for area, coverage in self.coverage.items() if coverage == covered]
 
+    @property
+    def has_blind_spots(self) -> bool:
+        return bool(self.areas("unchecked") or self.unproven)
+
     def exit_code(self, fail_on: Severity, *, strict: bool = False) -> int:
         if any(finding.severity.rank >= fail_on.rank for finding in self.findings):
             return 1
-        return (
-            3 if self.why_unknown or self.status == "unknown" or (strict and self.areas("unchecked")) else 0
-        )
+        return 3 if self.why_unknown or self.status == "unknown" or (strict and self.has_blind_spots) else 0
 
 
 def status_of(results: list[Result], *, audited: bool) -> Status:

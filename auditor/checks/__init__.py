@@ -4,6 +4,7 @@ from auditor.checks import (
     balance,
     bandwidth,
     clocks,
+    compute,
     count,
     drift,
     driver,
@@ -14,7 +15,9 @@ from auditor.checks import (
     links,
     log_faults,
     memory,
+    memory_test,
     network,
+    pairs,
     peer,
     placement,
     port_errors,
@@ -30,6 +33,7 @@ from auditor.checks.base import Check
 # Findings of one severity are shown in this order, and within a topic in the order of its file.
 _TOPICS = (
     presence, driver, power, count, links, heat, fans, clocks, switches, bandwidth, errors,
-    xids, log_faults, memory, fabric, xgmi, network, port_errors, peer, balance, placement, sizing, drift,
+    xids, log_faults, memory, memory_test, compute, fabric, xgmi, network, port_errors, peer, pairs,
+    balance, placement, sizing, drift,
 )  # fmt: skip
 CHECKS = {each.id: each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Check)}

@@ -1,7 +1,8 @@
 """Measured copies against what each GPU's path should carry."""
 
 from auditor.checks.base import Case, Input, check, gpus
-from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
+from auditor.checks.loaded import untested
+from auditor.checks.verdict import WARNING, Verdict, failed, passed
 from auditor.facts import Fact, Missing
 from auditor.model import pci, traffic
 from auditor.model.parts import Part
@@ -21,10 +22,7 @@ def bandwidth(gpu: Part, case: Case) -> Verdict | None:
     if load is None or gpu.coherent:
         return None
     if load.alone is None:
-        return unknown_because(
-            f"The GPU was not measured: {load.skipped or load.stopped}.",
-            "Run `--load` again once that is past.",
-        )
+        return untested(load.why_untested)
     if (expected := traffic.predicted_bandwidth(gpu, case.window, [])) is None:
         raise Missing(pci.NO_LINK)
     speeds = f"{load.alone.to_gpu:.1f} GB/s in and {load.alone.from_gpu:.1f} GB/s out"

@@ -2,6 +2,7 @@
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
+from auditor.checks.symptoms import SLOWS_ITS_WORK
 from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import require
 from auditor.model.driver import THERMAL, GpuState, Throttle
@@ -42,6 +43,7 @@ def _all_show(states: list[GpuState], reason: Throttle) -> bool:
     each=driven_gpus,
     reads=Input.SAMPLE | Input.CHECKUP,
     lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+    explains=SLOWS_ITS_WORK,
 )
 def gpu_clock(gpu: Part, case: Case) -> Verdict | None:
     """Through the last three samples, a busy GPU runs under half its top clock, or a quarter under the other

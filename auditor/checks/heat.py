@@ -5,7 +5,8 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
-from auditor.checks.symptoms import Reach, symptoms
+from auditor.checks.loaded import unproven_cooling
+from auditor.checks.symptoms import SLOWS_ITS_WORK, Reach, symptoms
 from auditor.checks.verdict import (
     CRITICAL,
     WARNING,
@@ -64,6 +65,7 @@ def clock_lost(gpu: Part, state: GpuState) -> str:
 )
 def hot(gpu: Part, case: Case) -> Verdict:
     """The core is at 80 °C or more, or the core, the memory or a hot spot is at the device's own limit.
+    With `--load`, a cooler GPU is unknown until it has drawn 75% of its power limit, and levelled off.
 
     Cost: boost clocks fall as the GPU nears its limit, and heat ages the card.
     Remedy: check the airflow, the fans and the inlet temperature.
@@ -81,7 +83,7 @@ def hot(gpu: Part, case: Case) -> Verdict:
     no_margin = _has_no_margin(state, hot_celsius)
     if celsius < hot_celsius and not reaches(state.celsius, card.core_limit) and not no_margin:
         require_if_offered(state.memory_celsius, state.margin)
-        return passed(f"At {celsius} °C.")
+        return unproven_cooling(gpu, case) or passed(f"At {celsius} °C.")
     memory_leads = state.memory_celsius.known and state.memory_celsius.value > celsius + MEMORY_LEAD_CELSIUS
     if no_margin and celsius < hot_celsius and memory_leads:
         return _hot_part(gpu, state, "memory", state.memory_celsius, ", at its own limit", state.margin)
@@ -133,7 +135,7 @@ def _own_limit(gpu: Part, state: GpuState) -> str:
     each=driven_gpus,
     reads=Input.SAMPLE,
     lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
-    explains=symptoms(Reach.SAME_SUBJECT, "gpu-hot", "thermal-outlier"),
+    explains=[*symptoms(Reach.SAME_SUBJECT, "gpu-hot", "thermal-outlier"), *SLOWS_ITS_WORK],
 )
 def thermal_throttle(gpu: Part, case: Case) -> Verdict:
     """A thermal slowdown is active, at any temperature. It is critical for the hardware slowdown, and for the
@@ -157,7 +159,7 @@ def thermal_throttle(gpu: Part, case: Case) -> Verdict:
         )
     states = with_reading(window.states(gpu.subject), lambda state: state.reasons)
     if not (throttled := [state for state in states if state.is_throttling_thermally]):
-        return passed("No thermal slowdown.")
+        return unproven_cooling(gpu, case) or passed("No thermal slowdown.")
     state = min(reversed(throttled), key=lambda each: each.megahertz.maybe or 0)
     hardware = any(Throttle.HARDWARE_THERMAL in each.reasons.value for each in throttled)
     history = window.history(gpu.subject)

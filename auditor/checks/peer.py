@@ -14,11 +14,19 @@ from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area
 
+_SPOILS_PEER_COPIES = symptoms(Reach.ANYWHERE, "gpu-peer", aspect=Aspect.PCIE_PATH, even_if_graver=True)
 _PASS_THROUGH = "Add `iommu=pt` to the kernel's command line, and reboot."
 
 
 @check(
-    "pcie-acs", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.SURVEY, design=True
+    "pcie-acs",
+    WARNING,
+    Area.PLACEMENT,
+    Action.CONFIGURE,
+    each=gpu_server,
+    reads=Input.SURVEY,
+    design=True,
+    explains=_SPOILS_PEER_COPIES,
 )
 def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
     """ACS redirects peer traffic at a switch port between GPUs, or between a GPU and its NIC. It is info in a
@@ -55,7 +63,15 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
         machine.tree.require_ancestry(*(gpu.function for gpu in machine.gpus))
 
 
-@check("iommu-mode", WARNING, Area.PLACEMENT, Action.CONFIGURE, each=gpu_server, reads=Input.CHECKUP)
+@check(
+    "iommu-mode",
+    WARNING,
+    Area.PLACEMENT,
+    Action.CONFIGURE,
+    each=gpu_server,
+    reads=Input.CHECKUP,
+    explains=_SPOILS_PEER_COPIES,
+)
 def iommu_mode(machine: Machine, case: Case) -> Iterator[Verdict]:
     """Several GPUs on bare metal sit in translating IOMMU domains, or the IOMMU has refused a GPU's DMA.
 

@@ -5,7 +5,7 @@ from statistics import multimode
 
 from auditor.checks.base import Case, Input, check, gpus_with, whole
 from auditor.checks.heat import clock_lost
-from auditor.checks.symptoms import Aspect, Reach, symptoms
+from auditor.checks.symptoms import SLOWS_ITS_WORK, Aspect, Reach, symptoms
 from auditor.checks.verdict import (
     CRITICAL,
     INFO,
@@ -35,6 +35,7 @@ MAX_CPU_WATTS = 500  # No server CPU is rated higher, so capacity beyond this ne
     each=gpus_with(Feature.POWER_BRAKE),
     reads=Input.SAMPLE,
     lasts=Lasts.UNTIL_PASS_UNDER_LOAD,
+    explains=SLOWS_ITS_WORK,
 )
 def power_brake(gpu: Part, case: Case) -> Verdict:
     """The hardware power brake is on. It is info if it was on in only a minority of the samples.
@@ -67,6 +68,7 @@ def power_brake(gpu: Part, case: Case) -> Verdict:
     Action.CONFIGURE,
     each=gpus_with(Feature.POWER_LIMIT),
     reads=Input.CHECKUP,
+    explains=SLOWS_ITS_WORK,
 )
 def power_limit(gpu: Part, case: Case) -> Verdict:
     """The enforced power limit is under 90% of the default, or differs among GPUs of one model.

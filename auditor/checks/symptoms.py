@@ -27,6 +27,7 @@ class Aspect(Flag):
     HARDWARE_XID = 8
     UNASSIGNED_BAR = 16
     SUPPLY = 32
+    SLOW_WORK = 64
 
 
 class Symptom(NamedTuple):
@@ -46,3 +47,6 @@ def symptoms(
     even_if_graver: bool = False,
 ) -> list[Symptom]:
     return [Symptom(check, reach, aspect, when, even_if_graver) for check in checks]
+
+
+SLOWS_ITS_WORK = symptoms(Reach.SAME_GPUS, "gpu-compute", aspect=Aspect.SLOW_WORK)

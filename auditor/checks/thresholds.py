@@ -88,8 +88,14 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
         float, _Amount, _about("Time after boot for the NVLink fabric to come up.")
     ] = 300
     bandwidth_share: Annotated[
-        float, _Share, _about("The share of a path's bandwidth that a copy must reach.")
+        float, _Share, _about("The share of a path's or a memory's bandwidth that the load must reach.")
     ] = 0.6
+    heat_power_share: Annotated[
+        float, _Share, _about("The share of its power limit at which the load proves a GPU's cooling.")
+    ] = 0.75
+    work_rate_share: Annotated[
+        float, _Share, _about("A GPU that works at this share of the others' rate, or under, is slow.")
+    ] = 0.9
     min_memory_ratio: Annotated[float, _Amount, _about("RAM over GPU memory, under which it warns.")] = 0.9
     advised_memory_ratio: Annotated[
         float, _Amount, _about("RAM over GPU memory, under which it advises.")

@@ -62,11 +62,15 @@ def now(
         FailOn, typer.Option(case_sensitive=False, help="Exit 1 for a finding this severe.")
     ] = FailOn.WARNING,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 3, and not 0, if a whole area could not be checked.")
+        bool,
+        typer.Option(
+            "--strict", help="Exit 3, and not 0, if an area is unchecked, or the load proved too little."
+        ),
     ] = False,
     window: options.Window = 1,
     timeout: options.Timeout = 15,
     load: options.Load = 0,
+    until_steady: options.UntilSteady = False,
     config: options.Config = None,
     baseline: options.Baseline = None,
     cached: Annotated[
@@ -87,7 +91,7 @@ def now(
     if drained_for is not None and style is not ReportFormat.DRAIN_REASON:
         raise InputError("--drained-for goes with --format drain-reason")
     if cached:
-        if sources or load or baseline:
+        if sources or load or until_steady or baseline:
             raise InputError(
                 "--cached gives the daemon's own report, so it cannot go with --from, --load or --baseline"
             )
@@ -105,7 +109,7 @@ def now(
             from auditor.jobs.baseline import load as load_baseline
 
             wanted = load_baseline(baseline)
-        evidence = gather(sources, sysroot, window, timeout, load)
+        evidence = gather(sources, sysroot, window, timeout, load, until_steady=until_steady)
         folder = None if sources else options.state_folder(state_dir, sources, sysroot)
         done = audit(
             evidence, rules, wanted, *((state.peek(folder), _earlier_faults(folder)) if folder else ())
@@ -221,6 +225,7 @@ def record(
     window: options.Window = 1,
     timeout: options.Timeout = 15,
     load: options.Load = 0,
+    until_steady: options.UntilSteady = False,
     redact: Annotated[
         bool, typer.Option("--redact", help="Replace host names, serials, UUIDs and MAC addresses.")
     ] = False,
@@ -234,7 +239,9 @@ def record(
         raise InputError(f"{file} is one of the inputs; save the recording under another name")
     if not file.parent.is_dir():
         raise InputError(f"cannot write {file}: there is no folder {file.parent}")
-    evidence = gather(sources, sysroot, window, timeout, load, use_driver=not no_driver)
+    evidence = gather(
+        sources, sysroot, window, timeout, load, until_steady=until_steady, use_driver=not no_driver
+    )
     if sources:
         assemble.replay(evidence)  # Refuses dumps of different machines before they are saved as one.
     if redact:

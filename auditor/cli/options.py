@@ -48,7 +48,10 @@ Sysroot = Annotated[
 ]
 Window = Annotated[float, seconds("How long to sample; 0 takes one sample.")]
 Timeout = Annotated[float, seconds("How long one driver call or command may take.", least=0.01)]
-Load = Annotated[float, seconds("Load the idle GPUs for this long, to prove their links and cooling.")]
+Load = Annotated[float, seconds("Test the idle GPUs for this long: links, memory, answers and cooling.")]
+UntilSteady = Annotated[
+    bool, typer.Option("--until-steady", help="End the load early, once temperatures have levelled off.")
+]
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The configuration.  [default: /etc/dl-audit/config.toml]")
 ]
@@ -91,9 +94,12 @@ def gather(
     timeout: float = 15,
     load: float = 0,
     *,
+    until_steady: bool = False,
     use_driver: bool = True,
 ) -> "Recording":
     root = live_root(sources, sysroot)
+    if until_steady and not load:
+        raise InputError("--until-steady goes with --load, which gives the longest time, as in --load 600")
     if sources:
         if load:
             raise InputError("--load needs the live machine, so it cannot go with --from")
@@ -103,7 +109,15 @@ def gather(
     from auditor.live.capture import capture
 
     with progress_bar(shown=bool(load) or window > 3) as progress:
-        return capture(root, window, timeout, load=load, use_driver=use_driver, progress=progress)
+        return capture(
+            root,
+            window,
+            timeout,
+            load=load,
+            until_steady=until_steady,
+            use_driver=use_driver,
+            progress=progress,
+        )
 
 
 @contextmanager

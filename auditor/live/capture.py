@@ -23,6 +23,7 @@ def capture(
     timeout: float = 15,
     *,
     load: float = 0,
+    until_steady: bool = False,
     use_driver: bool = True,
     progress: Progress = lambda stage, fraction: None,
 ) -> Recording:
@@ -35,9 +36,13 @@ def capture(
         sampler = Sampler(probe, machine, recording.samples, load or window)
         sampler.take(with_checkup=True)
         if load:
-            from auditor.live.load import LoadTest
+            from auditor.live.load import run
+            from auditor.live.load.crew import Crew
 
-            LoadTest(probe, machine, sampler.take, progress).run(load, recording.survey)
+            with closing(Crew(probe, machine, load, sampler.take, progress)) as crew:
+                run.run(crew, until_steady)
+                sampler.take(with_checkup=True)
+            run.record(crew, recording.survey)
         elif machine.gpus or machine.links:
             sampler.watch(window, progress)
         return recording

@@ -231,7 +231,7 @@ class Gpu:
             self.ask("GetTemperatureThreshold", threshold)
         for call in ("GetMaxClockInfo", "GetApplicationsClock", "GetDefaultApplicationsClock"):
             self.ask(call, api.SM_CLOCK)
-        self.ask_fields(Field.TEMPERATURE_SHUTDOWN_TLIMIT)
+        self.ask_fields(Field.TEMPERATURE_SHUTDOWN_TLIMIT, *api.NVLINK_SPEEDS)
 
     def state(self) -> None:
         if self.ask("GetTemperatureV", api.GPU_SENSOR) is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import select
 import signal
 import subprocess
@@ -47,12 +48,13 @@ class Worker(Child):
         with contextlib.suppress(BrokenPipeError):  # The read that follows reports it.
             self._requests.write(request.encode() + b"\n")
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self, most_seconds: float = math.inf) -> dict[str, Any]:
+        """`most_seconds` is for a request that should be answered well within the timeout."""
         if not self._is_ready:
-            self._is_ready = self._next_line() == b"{}"
+            self._is_ready = self._next_line(math.inf) == b"{}"
             if not self._is_ready:
                 raise WorkerFailed(Gap.INTERNAL, f"{sys.executable} does not run our worker")
-        answer: dict[str, Any] = json.loads(self._next_line())
+        answer: dict[str, Any] = json.loads(self._next_line(most_seconds))
         if "internal_error" in answer:
             raise WorkerFailed(Gap.INTERNAL, answer["internal_error"])
         return answer
@@ -60,25 +62,25 @@ class Worker(Child):
     def _has_output(self, seconds: float) -> bool:
         return bool(self._poll.poll(seconds * 1000))
 
-    def _next_line(self) -> bytes:
+    def _next_line(self, most_seconds: float) -> bytes:
         while True:
             line, newline, rest = self._buffer.partition(b"\n")
-            patience = self.deadline.patience
+            patience = min(self.deadline.patience, most_seconds)
             if newline:
                 self._buffer = rest
                 if line:
                     return line
-            elif not self.deadline.wait(self._has_output):
-                raise self._silence(patience)
+            elif not self.deadline.wait(self._has_output, most_seconds):
+                raise self._silence(patience, most_seconds)
             elif chunk := self._answers.read(1 << 16):
                 self._buffer += chunk
             else:
                 raise self._death()
 
-    def _silence(self, seconds: float) -> WorkerFailed:
+    def _silence(self, seconds: float, most_seconds: float) -> WorkerFailed:
         if not self._is_ready:
             return WorkerFailed(Gap.OUT_OF_TIME, f"our worker did not start in {seconds:.3g} s")
-        was_given_time = seconds >= self.deadline.timeout / 4
+        was_given_time = seconds >= min(self.deadline.timeout / 4, most_seconds)
         return WorkerFailed(
             Gap.TIMEOUT if was_given_time else Gap.OUT_OF_TIME, f"no answer in {seconds:.3g} s"
         )

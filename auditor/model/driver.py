@@ -125,6 +125,7 @@ class Card(Struct):
     core_limit: Fact[int] = NO_READINGS
     memory_limit: Fact[int] = NO_READINGS
     hotspot_limit: Fact[int] = NO_READINGS
+    nvlink_speed: Fact[float] = NO_READINGS  # Of one link, in GB/s each way.
     fan_count: Fact[int] = NO_READINGS
     default_watts: Fact[float] = NO_READINGS
     coherent: Fact[bool] = NO_READINGS
@@ -234,21 +235,6 @@ class GpuHealth(Struct):
     @property
     def active_nvlinks(self) -> Fact[int]:
         return self.nvlinks.map(lambda links: sum(links.values()))
-
-
-class Copy(Struct, frozen=True):
-    """GB/s of pinned-memory copies."""
-
-    to_gpu: float
-    from_gpu: float
-
-
-class LoadResult(Struct):
-    alone: Copy | None = None
-    together: Copy | None = None
-    heated_seconds: float = 0.0
-    skipped: str = ""
-    stopped: str = ""
 
 
 Readings = TypeVar("Readings", Card, GpuState, GpuHealth)

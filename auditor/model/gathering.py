@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 LIVE, UNDER_LOAD, OVER_A_MINUTE = (
     "sudo dl-audit now",
-    "sudo dl-audit now --load 30",
+    "sudo dl-audit now --load 300 --until-steady",
     "sudo dl-audit now --window 60",
 )
 

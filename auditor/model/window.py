@@ -6,9 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from auditor.facts import Fact, not_recorded
-from auditor.model.driver import GpuHealth, GpuState, LoadResult, is_under_load
+from auditor.model.driver import GpuHealth, GpuState, is_under_load
 from auditor.model.gathering import LIVE
 from auditor.model.host import Sensor
+from auditor.model.load import LoadResult
 from auditor.model.log import Boot, KernelLog, Xid
 from auditor.model.pci import NO_LINK, Port
 

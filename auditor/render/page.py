@@ -10,7 +10,7 @@ from auditor import __version__
 from auditor.audit.full_report import FullReport
 from auditor.audit.topology import Branch, Topology
 from auditor.model import pci
-from auditor.render import faults, gaps, phrases
+from auditor.render import faults, gaps, load_tables, phrases
 from auditor.wording import printable
 
 BOX_WIDTH, BOX_HEIGHT, ROW_HEIGHT, COLUMN_WIDTH, MARGIN = 168, 32, 38, 300, 8
@@ -129,6 +129,7 @@ def html(full: FullReport) -> str:
         full=full,
         report=report,
         phrases=phrases,
+        load_tables=load_tables,
         gaps=gaps,
         fault_groups=faults.similar_faults(report),
         when=when,

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from auditor import wording
-from auditor.audit.report import GpuRow, LoadRow, Neighbour, Report
+from auditor.audit.report import GpuRow, Neighbour, Report
 from auditor.model import pci
 from auditor.model.results import Severity
 from auditor.render import faults
@@ -23,8 +23,6 @@ GPU_COLUMNS = (
     "Clock",
     "Power",
 )
-LOAD_COLUMNS = ("Under load", "Alone, in / out", "Path", "Together", "Share", "Heated")
-LOAD_LEGEND = "Copies in GB/s, beside what the path, or its share of it, should carry."
 
 
 def tally(report: Report) -> str:
@@ -43,20 +41,6 @@ def tally(report: Report) -> str:
 def name_of(subject: str, report: Report) -> str:
     index = next((row.index for row in report.gpus if row.address == subject), None)
     return pci.short(subject) if index is None else f"GPU {index}"
-
-
-def load_cells(row: LoadRow, report: Report) -> list[str]:
-    def measured(to_gpu: float | None, from_gpu: float | None, expected: float | None) -> list[str]:
-        if to_gpu is None:
-            return [NOT_APPLICABLE, NOT_APPLICABLE]
-        return [f"{to_gpu:.1f} / {from_gpu:.1f}", str(expected or UNKNOWN)]
-
-    return [
-        name_of(row.address, report),
-        *measured(row.to_gpu, row.from_gpu, row.predicted),
-        *measured(row.to_gpu_together, row.from_gpu_together, row.predicted_together),
-        f"{row.heated_seconds:.0f} s",
-    ]
 
 
 def is_limited_above(row: GpuRow) -> bool:
@@ -121,7 +105,7 @@ def heading(report: Report) -> tuple[str, str]:
     """The verdict, and the status whose colour it takes. Green is for a machine seen in every area."""
     if report.status == "unknown" and not report.gpus:
         return "no GPU found", "unknown"
-    if report.status == "ok" and report.areas("unchecked"):
+    if report.status == "ok" and report.has_blind_spots:
         return "no fault seen", "unknown"
     return report.status, report.status
 
@@ -129,6 +113,7 @@ def heading(report: Report) -> tuple[str, str]:
 def unchecked(report: Report) -> list[str]:
     """What the verdict does not speak for, the gravest first."""
     lists = {
+        "the load did not prove": report.unproven,
         "not checked": report.areas("unchecked"),
         "disabled": report.disabled,
         "partly checked": report.areas("partial"),

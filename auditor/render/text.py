@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from auditor import wording
 from auditor.audit.report import Report
 from auditor.model.results import Result
-from auditor.render import faults, gaps, phrases
+from auditor.render import faults, gaps, load_tables, phrases
 from auditor.render.faults import Fault
 from auditor.render.terminal import STYLES, Piece, Screen
 
@@ -23,8 +23,7 @@ def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
     elif report.is_live and not report.findings:
         screen.line()
         screen.paragraph("There is no GPU to audit here. Run `dl-audit demo` to see a report.")
-    if report.load:
-        _load_table(screen, report)
+    _load(screen, report)
     for group in faults.similar_faults(report):
         _similar_faults(screen, group, report, verbose)
     _not_checked(screen, report, verbose)
@@ -92,16 +91,14 @@ def _gpu_table(screen: Screen, report: Report) -> None:
         screen.line((legend, "dim"))
 
 
-def _load_table(screen: Screen, report: Report) -> None:
-    screen.line()
-    screen.table(phrases.LOAD_COLUMNS, (phrases.load_cells(row, report) for row in report.load))
-    screen.line((phrases.LOAD_LEGEND, "dim"))
-    remarks: dict[str, list[str]] = {}
-    for row in report.load:
-        if row.remark:
-            remarks.setdefault(row.remark, []).append(phrases.name_of(row.address, report))
-    for remark, gpus in remarks.items():
-        screen.paragraph(f"{wording.listed(gpus)} {remark}.", hang=2)
+def _load(screen: Screen, report: Report) -> None:
+    for table in load_tables.tables(report):
+        screen.line()
+        rows = ([(cell.text, STYLES.get(cell.severity, "")) for cell in row] for row in table.rows)
+        screen.table(table.header, rows, optional=["Together"])
+        screen.paragraph((table.legend, "dim"))
+    for remark in load_tables.remarks(report):
+        screen.paragraph(remark, hang=2)
 
 
 def _similar_faults(screen: Screen, group: list[Fault], report: Report, verbose: bool) -> None:

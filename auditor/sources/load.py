@@ -2,7 +2,7 @@
 
 import msgspec
 
-from auditor.model.driver import LoadResult
+from auditor.model.load import LoadResult
 from auditor.recording import Frame
 
 

@@ -134,6 +134,7 @@ def _card(answer: Answer) -> Card:
             answer.threshold(TemperatureThreshold.GPU_MAX), answer.threshold(TemperatureThreshold.SLOWDOWN)
         ),
         memory_limit=answer.threshold(TemperatureThreshold.MEM_MAX),
+        nvlink_speed=first(*(answer.field(each, _nvlink_speed) for each in api.NVLINK_SPEEDS)),
         fan_count=fans,
         default_watts=get("GetPowerManagementDefaultLimit", watts),
         coherent=get("GetC2cModeInfoV", lambda info: bool(info["isC2cEnabled"])),
@@ -144,6 +145,10 @@ def _card(answer: Answer) -> Card:
         vendor=Fact(pci.NVIDIA, "nvml", f"{answer.label} vendor"),
         queried=Fact(True, "nvml", answer.label),
     )
+
+
+def _nvlink_speed(megabytes: int) -> float | None:
+    return megabytes / 1000 if 10_000 <= megabytes <= 150_000 else None
 
 
 def state(reader: Reader, machine: Machine, gpu: Part) -> GpuState:

@@ -47,6 +47,7 @@ class Field(IntEnum):
     PERF_POLICY_POWER = 74
     PERF_POLICY_THERMAL = 75
     MEMORY_TEMP = 82
+    NVLINK_SPEED_MBPS_COMMON = 90
     REMAPPED_COR = 142
     REMAPPED_UNC = 143
     REMAPPED_PENDING = 144
@@ -54,6 +55,7 @@ class Field(IntEnum):
     NVLINK_ERROR_DL_REPLAY = 161
     NVLINK_ERROR_DL_RECOVERY = 162
     NVLINK_ERROR_DL_CRC = 163
+    NVLINK_GET_SPEED = 164
     NVLINK_GET_STATE = 165
     PCIE_L0_TO_RECOVERY_COUNTER = 169
     PCIE_COUNT_CORRECTABLE_ERRORS = 173
@@ -130,3 +132,6 @@ def key(call: str, *arguments: int) -> str:
 @cache
 def field_key(field: int, *scope: int) -> str:
     return key("Field", field, *scope)
+
+
+NVLINK_SPEEDS = Field.NVLINK_SPEED_MBPS_COMMON, Field.NVLINK_GET_SPEED  # In MB/s, whatever the name says.

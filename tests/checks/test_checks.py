@@ -22,7 +22,15 @@ def test_a_fault_is_found_once_and_on_the_right_subject(name, tmp_path):
     assert found.remedy and found.action and 0 < len(found.brief) <= 50
 
 
-ELSEWHERE = {"gpu-bandwidth", "baseline-drift", "gpu-earlier-faults"}  # Beside the load, baselines and logs.
+# Tested beside the load, baselines and logs.
+ELSEWHERE = {
+    "gpu-bandwidth",
+    "gpu-compute",
+    "gpu-memory-test",
+    "gpu-peer",
+    "baseline-drift",
+    "gpu-earlier-faults",
+}
 
 
 def test_every_check_has_a_failing_test():

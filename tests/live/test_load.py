@@ -3,21 +3,29 @@
 import json
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 
+import msgspec
 import pytest
 
-from tests.support import DL_AUDIT, ROOT, eventually, need, run
+from auditor.audit.report import Report
+from tests.rig import models
+from tests.rig.devices import GIB
+from tests.support import DL_AUDIT, eventually, finding, run, verdicts
+
+LOAD_CHECKS = {"gpu-compute", "gpu-memory-test", "gpu-peer"}
+
+
+def unused(server):
+    for gpu in server.gpus:
+        gpu.nvml |= {"busy": 0, "processes": 0}
+    return server
 
 
 @pytest.fixture
 def rig(workstation):
-    workstation.copy_speeds = dict.fromkeys(workstation.gpus, 30)
-    for gpu in workstation.gpus:
-        gpu.nvml |= {"busy": 0, "processes": 0}
-    return workstation
+    return unused(workstation)
 
 
 def events(rig):
@@ -33,11 +41,24 @@ def assert_all_is_freed(rig):
     )
 
 
-def start(rig, seconds):
+def start(rig, seconds, *options):
     command = [DL_AUDIT, "now", "--sysroot", rig.write().root, "--load", str(seconds), "--format", "json"]
     return subprocess.Popen(
-        command, env=rig.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*command, *options], env=rig.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
+
+
+def loaded(rig, seconds=1, *options):
+    report, complaints = start(rig, seconds, *options).communicate(timeout=120)
+    assert "Traceback" not in complaints and "internal error" not in report, complaints + report
+    return msgspec.json.decode(report, type=Report)
+
+
+def of_the_load(report):
+    """Its failures, and the checks that have an unknown."""
+    own = [each for each in report.results if each.check in LOAD_CHECKS]
+    failures = {(each.check, each.subject, each.severity.value) for each in own if each.verdict == "fail"}
+    return failures, {each.check for each in own if each.verdict == "unknown"}
 
 
 def bandwidth_verdicts(report):
@@ -49,7 +70,7 @@ def bandwidth_verdicts(report):
 
 
 def test_copies_are_judged_a_busy_gpu_is_skipped_and_the_recording_keeps_it_all(rig, tmp_path):
-    rig.copy_speeds[rig.gpus[1]] = 6
+    rig.cuda[rig.gpus[1]]["copy_speed"] = 6
     rig.gpus[3].nvml["processes"] = 1
     done = run("record", tmp_path / "r", "--sysroot", rig.write().root, "--load", "6", env=rig.environment)
     assert done.returncode == 0 and "Heating" in done.stderr
@@ -63,7 +84,9 @@ def test_copies_are_judged_a_busy_gpu_is_skipped_and_the_recording_keeps_it_all(
         and slow["heated_seconds"] > 0
     )
     assert rig.gpus[3].address not in {gpu for gpu, _ in events(rig)}
-    assert "GPU 3 skipped: someone is using it" in run("now", "--from", tmp_path / "r").stdout
+    shown = " ".join(run("now", "--from", tmp_path / "r").stdout.split())
+    assert "GPU 3 skipped: someone is using it" in shown and "the load did not prove: GPU 3" in shown
+    assert [rig.gpus[0].address, "stream"] in events(rig)
     assert_all_is_freed(rig)
 
 
@@ -91,6 +114,14 @@ def test_an_interrupt_frees_everything(rig, stop):
     assert_all_is_freed(rig)
 
 
+def test_an_interrupt_among_the_pairs_frees_everything(rig):
+    process = start(rig, 300)
+    eventually(lambda: any(event == "take event" for _, event in events(rig)))
+    process.terminate()
+    assert process.wait(30) == 130 and "take host" not in {event for _, event in events(rig)}
+    assert_all_is_freed(rig)
+
+
 def test_without_libcuda_it_says_so_and_still_audits(rig):
     rig.libraries.pop()
     rig.gpus[0].width = 4
@@ -99,15 +130,118 @@ def test_without_libcuda_it_says_so_and_still_audits(rig):
     assert report["results"][0]["check"] == "pcie-width"
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_ptxas_accepts_the_kernel(architecture, tmp_path):
-    show = "import sys, cuda_worker; sys.stdout.buffer.write(cuda_worker.PTX)"
-    (tmp_path / "heat.ptx").write_bytes(
-        subprocess.check_output([sys.executable, "-c", show], cwd=ROOT / "auditor/live")
+def test_a_healthy_server_of_eight_is_quiet(hgx):
+    report = loaded(unused(hgx), 5)
+    assert of_the_load(report) == (set(), set())
+    assert [(p.path, p.outcome, round(p.speed), p.predicted) for p in report.pairs] == [
+        ("NV18", "intact", 378, 478.1)
+    ] * 56
+    row = report.load[0]
+    assert (row.tensor_cores, row.teraflops, row.memory_bytes, row.predicted_memory) == (
+        True,
+        1.5,
+        22 * GIB,
+        3352.3,
     )
-    subprocess.run(
-        [need("ptxas"), "--warning-as-error", "-arch", architecture, "-o", "heat.cubin", "heat.ptx"],
-        cwd=tmp_path,
-        check=True,
+    assert_all_is_freed(hgx)
+
+
+@pytest.mark.parametrize(("count", "peer"), [(1, set()), (2, {"pass"})])
+def test_a_single_gpu_and_a_pair_without_peer_access_are_quiet(tmp_path, count, peer):
+    rig = unused(models.workstation(tmp_path, count))
+    for gpu in rig.gpus:
+        rig.cuda[gpu] = {f"to:{other.address}": 0 for other in rig.gpus}
+    report = loaded(rig)
+    assert of_the_load(report) == (set(), set()) and verdicts(report, "gpu-peer") == peer
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "severity", "words"),
+    [
+        ({"bit_stuck_high": 1}, "gpu-memory-test", "critical", "at 1 address"),
+        ({"bit_stuck_low": 1}, "gpu-memory-test", "critical", "at 1 address"),
+        ({"aliased_word": 1}, "gpu-memory-test", "critical", "at 1 address"),
+        ({"memory_speed": 1500}, "gpu-memory-test", "warning", "1500 GB/s"),
+        ({"bad_multiprocessor": 2}, "gpu-compute", "critical", "on multiprocessor 2:"),
+        ({"other_answers": 1}, "gpu-compute", "critical", "all its multiprocessors"),
+        ({"teraflops": 1.2}, "gpu-compute", "warning", "20% slower"),
+        ({"to:{}": 9}, "gpu-peer", "warning", "9.0 GB/s"),
+        ({"corrupts:{}": 1}, "gpu-peer", "critical", "in 1 place"),
+        ({"drops:{}": 1}, "gpu-peer", "critical", "all over"),
+    ],
+    ids=str,
+)
+def test_a_planted_fault_is_found_on_its_device(rig, fault, check, severity, words):
+    rig.cuda[rig.gpus[1]] = {key.format(rig.gpus[2].address): value for key, value in fault.items()}
+    report = loaded(rig)
+    assert of_the_load(report) == ({(check, rig.gpus[1].address, severity)}, set())
+    assert words in finding(report, check).message
+
+
+def test_a_pair_that_hangs_is_a_finding_and_the_rest_go_on(rig):
+    pair = [gpu.address for gpu in rig.gpus[:2]]
+    rig.cuda[rig.gpus[0]][f"hangs:{pair[1]}"] = 1
+    report = loaded(rig)
+    assert of_the_load(report) == ({("gpu-peer", pair[0], "critical")}, set())
+    assert finding(report, "gpu-peer").affects == pair
+    assert Counter(each.outcome for each in report.pairs) == {"hung": 1, "untested": 1, "intact": 10}
+
+
+def test_pairs_that_all_hang_are_given_up_in_time(rig):
+    for gpu in rig.gpus:
+        rig.cuda[gpu] = {f"hangs:{other.address}": 1 for other in rig.gpus}
+    report = loaded(rig, 12, "--timeout", "3")
+    assert sum(each.outcome == "hung" for each in report.pairs) == 3 and report.status == "critical"
+    assert verdicts(report, "gpu-compute") == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("everywhere", "unknown"),
+    [
+        ({"idle_kernels": 1}, LOAD_CHECKS),
+        ({"refuses_ptx_from": 50}, LOAD_CHECKS),
+        ({"random_answers": 1}, {"gpu-compute"}),
+        ({"bit_stuck_low": 1}, {"gpu-memory-test"}),
+        ({"corrupts:{}": 1}, {"gpu-peer"}),
+        ({"fails:{}": 1}, {"gpu-peer"}),
+        ({"free_bytes": GIB}, {"gpu-memory-test"}),
+        ({"unusable_bytes": 5 * GIB}, set()),
+    ],
+)
+def test_what_goes_wrong_everywhere_is_unknown(rig, everywhere, unknown):
+    for gpu in rig.gpus:
+        rig.cuda[gpu] = {
+            key.format(other.address): value for key, value in everywhere.items() for other in rig.gpus
+        }
+    assert of_the_load(loaded(rig)) == (set(), unknown)
+    assert_all_is_freed(rig)
+
+
+@pytest.mark.parametrize("why", [{"major": 7, "minor": 0}, {"refuses_ptx_from": 75}], ids=str)
+def test_without_tensor_cores_the_plain_kernel_heats_and_is_checked(rig, why):
+    for gpu in rig.gpus[:3]:
+        rig.cuda[gpu] = why | {"teraflops": 0.1, "bad_multiprocessor": 1 if gpu is rig.gpus[0] else -1}
+    report = loaded(rig)
+    assert [row.tensor_cores for row in report.load] == [False, False, False, True]
+    assert of_the_load(report) == ({("gpu-compute", rig.gpus[0].address, "critical")}, set())
+
+
+def test_the_hosts_own_memory_is_not_filled(tmp_path):
+    rig = unused(models.workstation(tmp_path, 1))
+    rig.cuda[rig.gpus[0]]["integrated"] = 1
+    (row,) = loaded(rig).load
+    assert (row.memory_bytes, row.predicted_memory) == (GIB, None)
+
+
+def test_until_steady_ends_the_load_once_cooling_is_proven(tmp_path):
+    report = loaded(unused(models.workstation(tmp_path, 1)), 600, "--until-steady")
+    assert (
+        report.load[0].heated_seconds < 60 and verdicts(report, "gpu-hot") == {"pass"} and not report.unproven
     )
-    assert b"heat" in (tmp_path / "heat.cubin").read_bytes()
+    assert "goes with --load" in run("now", "--until-steady").stderr
+
+
+def test_with_its_only_gpu_in_use_the_first_line_is_no_plain_ok(tmp_path):
+    rig = models.workstation(tmp_path, 1).write()
+    done = run("now", "--sysroot", rig.root, "--load", "1", "--strict", env=rig.environment)
+    assert done.stdout.startswith("NO FAULT SEEN  the load did not prove: any GPU") and done.returncode == 3

@@ -185,7 +185,7 @@ def nvidia(device_id, name, gibibytes, watts, clock, generation, *, nvlinks=0, f
 
 
 def h100():
-    limits = {"margin": 25, "field82": 70, "field193": -8}
+    limits = {"margin": 25, "field82": 70, "field90": 26562, "field193": -8}
     return nvidia(
         "2330", "NVIDIA H100 80GB HBM3", 80, 700, 1980, 5, nvlinks=18, fabric=3, remap="0 0 0 0", **limits
     )

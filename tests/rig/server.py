@@ -26,7 +26,7 @@ def stand_in(source, library, *flags):
     folder = Path(_BUILDS.name, source + "".join(flags))
     folder.mkdir()
     code = Path(__file__).with_name(source)
-    compile_it = [need("cc"), "-shared", "-fPIC", "-O1", "-w", *flags, "-o", folder / library, code]
+    compile_it = [need("cc"), "-shared", "-fPIC", "-O1", "-w", *flags, "-o", folder / library, code, "-lm"]
     subprocess.run(compile_it, check=True, env={"PATH": "/usr/bin:/bin"})
     return str(folder)
 
@@ -52,7 +52,7 @@ class Server:
         self.dimms = {(s, channel): gibibytes // 7.875 for s in range(sockets) for channel in "ABCDEFGH"}
         self.supply_watts = [3000] * 4
         self.commands = {}  # Shell scripts that replace the usual stand-ins; None takes one away.
-        self.copy_speeds = {}
+        self.cuda = defaultdict(dict)  # What differs from a sound GPU, in the keys of cuda.c.
         self._written = {}
         self.on_root_bus(0, Device("8086:09a2", 0x0600, max_width=0))
         self.buses[0][1].append(Device("8086:1b81", 0x0601, max_width=0))
@@ -195,6 +195,21 @@ class Server:
             if value is not None
         )
 
+    def _cuda(self):
+        """Four multiprocessors stand for all of a GPU's."""
+        lines = []
+        for gpu in self.listed:
+            lanes = 1.75 * 2 ** (gpu.max_generation - 4) * gpu.max_width
+            nvlinks = sum(value == 1 for key, value in gpu.nvml.items() if key.startswith("nvlink"))
+            sound = {"major": 9, "minor": 0, "multiprocessors": 4, "bad_multiprocessor": -1, "teraflops": 1.5}
+            sound |= {"free_bytes": 24 * GIB, "bus_bits": 5120, "kilohertz": 2619000, "memory_speed": 3150}
+            sound |= {
+                "copy_speed": lanes,
+                **{f"to:{peer.address}": 21 * nvlinks or lanes for peer in self.listed},
+            }
+            lines += [f"{gpu.address} {key} {value}" for key, value in (sound | self.cuda[gpu]).items()]
+        return "\n".join(lines)
+
     def _path(self, a, b):
         def above(device):
             return [device, *above(device.parent)] if device else []
@@ -271,8 +286,7 @@ class Server:
             f"root/{name}": value
             for name, value in (dict([*self._pci_files(), *self._host_files()]) | self.files).items()
         }
-        wanted |= dict(self._commands()) | {"nvml": self._nvml()}
-        wanted |= {f"speed-{gpu.address}": self.copy_speeds.get(gpu, 55) for gpu in self.listed}
+        wanted |= dict(self._commands()) | {"nvml": self._nvml(), "cuda": self._cuda()}
         wanted = {name: value for name, value in wanted.items() if value is not None}
         for name in sorted(self._written.keys() - wanted.keys()):
             (self.folder / name).unlink()

@@ -1,0 +1,117 @@
+"""Whether the load's work gave the right answers, and as fast as on other GPUs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, loaded_gpus, untested
+from auditor.checks.symptoms import Aspect
+from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import Fact
+from auditor.model.load import ASSORTED, Compute
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+
+_NO_ANSWER = "00000000"  # What a block that never ran leaves.
+_REPLACE = "Drain the GPU. Run the load again at stock clocks, and have the GPU replaced if it fails again."
+
+
+@check(
+    "gpu-compute",
+    CRITICAL,
+    Area.ERRORS,
+    Action.SERVICE,
+    each=whole,
+    reads=Input.SURVEY,
+    lasts=Lasts.UNTIL_PASS,
+)
+def compute(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """With `--load`: a minority of a GPU's blocks give another answer to the same work than the rest, or the
+    GPU gives another than most of its model. It is a warning if it works 10% slower than the others of its
+    model. Where no answer has a majority, or every GPU errs, it is unknown.
+
+    Cost: wrong answers corrupt training in silence, and a slow GPU holds up the others.
+    Remedy: drain the GPU, and have it replaced if it fails again at stock clocks.
+    Benign when: for a slow GPU, it has a lower power limit on purpose, or drives a display.
+    """
+    for gpu in loaded_gpus(case):
+        load = case.window.loads[gpu.subject]
+        if load.compute and load.compute.answers:
+            yield _judge(gpu, load.compute, _alike(gpu, load.compute, case), case).on_part(gpu)
+        else:
+            yield untested((load.compute and load.compute.error) or load.why_untested).on_part(gpu)
+
+
+def _alike(gpu: Part, own: Compute, case: Case) -> dict[Part, Compute]:
+    """The other GPUs of its model that did the same work."""
+    loads = {peer: case.window.loads.get(peer.subject) for peer in case.machine.peers(gpu)}
+    computes = {peer: load.compute for peer, load in loads.items() if load and load.compute}
+    return {peer: each for peer, each in computes.items() if each.answers and each.kernel == own.kernel}
+
+
+def _totals(compute: Compute) -> Counter[str]:
+    return sum(map(Counter, compute.answers.values()), Counter())
+
+
+def _majority(votes: Counter[str]) -> str | None:
+    answers = (answer for answer, count in votes.items() if 2 * count > votes.total())
+    return next((answer for answer in answers if answer not in (ASSORTED, _NO_ANSWER)), None)
+
+
+def _judge(gpu: Part, own: Compute, others: dict[Part, Compute], case: Case) -> Verdict:
+    totals = [_totals(each) for each in (own, *others.values())]
+    right = _majority(Counter(_majority(each) or ASSORTED for each in totals))
+    if others and all(len(each) > 1 for each in totals):
+        return unknown_because(f"Every GPU of its model gave uneven answers. {OUR_FAULT}", ASK_ANOTHER)
+    # Beside a GPU that gives no one answer, another's own majority still counts.
+    right = right or (None if sum(bool(_majority(each)) for each in totals) > 1 else _majority(totals[0]))
+    if right is None:
+        return unknown_because(f"No answer to the load's work had a majority. {OUR_FAULT}", ASK_ANOTHER)
+    if wrong := totals[0].total() - totals[0][right]:
+        return _wrong(gpu, own, right, wrong, totals[0].total())
+    if own.error:
+        return untested(own.error)
+    return _rate(gpu, own, others, case) or passed(
+        f"All {totals[0].total()} blocks gave one answer, on {len(own.answers)} multiprocessors."
+    )
+
+
+def _wrong(gpu: Part, own: Compute, right: str, wrong: int, total: int) -> Verdict:
+    culprits = sorted((name for name, answers in own.answers.items() if set(answers) != {right}), key=len)
+    noun = "multiprocessor" if len(culprits) == 1 else "multiprocessors"
+    where = (
+        "all its multiprocessors"
+        if len(culprits) == len(own.answers)
+        else f"{noun} {wording.listed(culprits, 6)}"
+    )
+    return failed(
+        f"{gpu.where} gave wrong answers on {where}: {wrong} of {total} blocks differ from the rest, "
+        "for the same work.",
+        _REPLACE,
+        Fact(right, "load", "the usual checksum"),
+        *(Fact(str(own.answers[name]), "load", f"multiprocessor {name}") for name in culprits[:3]),
+        brief=f"{gpu.label} gives wrong answers",
+    )
+
+
+def _rate(gpu: Part, own: Compute, others: dict[Part, Compute], case: Case) -> Verdict | None:
+    # One that stopped early was cooler, and so faster.
+    loads, ours = case.window.loads, own.teraflops
+    rates = [
+        each.teraflops for peer, each in others.items() if each.teraflops and not loads[peer.subject].stopped
+    ]
+    if not (ours and rates) or ours > case.limits.work_rate_share * (theirs := median(rates)):
+        return None
+    return failed(
+        f"{gpu.where} works {1 - ours / theirs:.0%} slower than the other GPUs of its model: "
+        f"{ours:.3g} against "
+        f"{theirs:.3g} TFLOP/s.",
+        "Compare its clock, power limit and temperature with theirs. If those are alike, have it replaced.",
+        Fact(round(ours, 1), "load", f"{gpu.subject} TFLOP/s"),
+        brief=f"{gpu.label} works {1 - ours / theirs:.0%} slower than the others",
+        severity=WARNING,
+        aspect=Aspect.SLOW_WORK,
+    )

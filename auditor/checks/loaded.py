@@ -1,0 +1,51 @@
+"""What the checks of the load share."""
+
+import math
+
+from auditor.checks.base import Case
+from auditor.checks.verdict import Verdict, unknown_because
+from auditor.model import heating
+from auditor.model.parts import Part
+from auditor.model.vendor import Feature
+
+OUR_FAULT = "That is more likely dl-audit's fault than the hardware's."
+ASK_ANOTHER = "Confirm with `dcgmi diag -r 3`, and report this."
+
+
+def loaded_gpus(case: Case) -> list[Part]:
+    """Those that the load was meant for."""
+    return [gpu for gpu in case.machine.gpus_with(Feature.CUDA) if gpu.subject in case.window.loads]
+
+
+def untested(reason: str) -> Verdict:
+    return unknown_because(f"It was not tested: {reason}.", "Run `--load` again once that is past.")
+
+
+def unproven_cooling(gpu: Part, case: Case) -> Verdict | None:
+    """Where a load ran, a GPU that is cool passes only if it was driven hard, and for long enough."""
+    window = case.window
+    if not (load := window.loads.get(gpu.subject)) or load.skipped:
+        return None
+    if load.stopped:
+        return untested(load.stopped)
+    share, least = heating.power_share(gpu.subject, window), case.limits.heat_power_share
+    if share is None or share < least:
+        drew = "an unknown share" if share is None else f"only {math.floor(100 * share)}%"
+        return unknown_because(
+            f"Cooling is not proven: the load drew {drew} of the power limit, and proof takes {least:.0%}.",
+            "Audit during a training job.",
+        )
+    climb = heating.climb(heating.while_heated(gpu.subject, window))
+    if climb.is_under(heating.STEADY_CELSIUS):
+        return None
+    why = (
+        f"{load.heated_seconds:.0f} s of heat is too short to show the temperature level off"
+        if climb.celsius is None
+        else f"the temperature was still climbing, by {climb.celsius:.0f} °C in the last "
+        f"{climb.seconds:.0f} s"
+    )
+    needed = 30 * math.ceil((window.seconds + climb.more_seconds) / 30)
+    return unknown_because(
+        f"Cooling is not proven: {why}. It needs about {needed} s.",
+        f"Run `dl-audit now --load {2 * needed} --until-steady`.",
+    )

@@ -1,0 +1,76 @@
+"""Whether a GPU's memory gave back what the load wrote, and as fast as it should."""
+
+from collections.abc import Iterator
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, loaded_gpus, untested
+from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import Fact
+from auditor.model.load import MemoryTest
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts
+
+
+@check(
+    "gpu-memory-test",
+    CRITICAL,
+    Area.ERRORS,
+    Action.SERVICE,
+    each=whole,
+    reads=Input.SURVEY,
+    lasts=Lasts.UNTIL_PASS,
+)
+def memory_test(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """With `--load`: a minority of the addresses in a GPU's memory give back other data than was written. It
+    is a warning if the memory carries under 60% of what its bus width and clock should. Where most addresses
+    are wrong, or some on every GPU, it is unknown.
+
+    Cost: weights and gradients change in silence, and slow memory slows most kernels as much.
+    Remedy: drain the GPU, and have it replaced if it fails again at stock clocks.
+    Benign when: for slow memory, its clock is locked on purpose.
+    """
+    loads = {gpu: case.window.loads[gpu.subject] for gpu in loaded_gpus(case)}
+    tests = {gpu: load.memory for gpu, load in loads.items() if load.memory and load.memory.bytes}
+    for gpu, load in loads.items():
+        if gpu in tests:
+            others = [test for other, test in tests.items() if other is not gpu]
+            yield _judge(gpu, tests[gpu], others, case).on_part(gpu)
+        else:
+            yield untested((load.memory and load.memory.error) or load.why_untested).on_part(gpu)
+
+
+def _judge(gpu: Part, test: MemoryTest, others: list[MemoryTest], case: Case) -> Verdict:
+    if test.wrong_bytes:
+        return _changed(gpu, test, others)
+    sound = f"{wording.size(test.bytes)} gave back all {test.patterns} patterns"
+    if not test.peak:
+        return passed(f"{sound}. Its speed is not judged, for want of a bus width and a clock.")
+    if test.speed >= case.limits.bandwidth_share * test.peak:
+        return passed(f"{sound}, at {test.speed:.0f} of {test.peak:.0f} GB/s.")
+    return failed(
+        f"The memory of {gpu.where} carries {test.speed:.0f} GB/s; its bus and clock should carry "
+        f"{test.peak:.0f}.",
+        f"See that its clock is not locked, with `nvidia-smi -i {gpu.subject} -rmc`, and that it is not hot.",
+        Fact(test.bus_bits, "load", "bus width in bits"),
+        Fact(test.kilohertz // 1000, "load", "memory clock in MHz"),
+        brief=f"the memory of {gpu.label} carries {test.speed / test.peak:.0%} of its peak",
+        severity=WARNING,
+    )
+
+
+def _changed(gpu: Part, test: MemoryTest, others: list[MemoryTest]) -> Verdict:
+    sound_others = sum(not other.wrong_bytes for other in others)
+    if others and not sound_others:
+        return unknown_because(f"Every GPU's memory gave back other data. {OUR_FAULT}", ASK_ANOTHER)
+    if 2 * test.wrong_bytes >= test.bytes and 2 * sound_others <= len(others) + 1:
+        return unknown_because(f"Most of its memory gave back other data. {OUR_FAULT}", ASK_ANOTHER)
+    return failed(
+        f"The memory of {gpu.where} gave back other data than was written, at "
+        f"{wording.count(test.wrong_bytes // 16, 'address', 'addresses')} in {wording.size(test.bytes)}.",
+        "Drain the GPU. Run the load again at stock clocks, and have the GPU replaced if it fails again.",
+        Fact(f"{test.wrong_offset:#x}", "load", "offset of the last"),
+        Fact(f"{test.wrong_bits:#010x}", "load", "bits that differ"),
+        brief=f"the memory of {gpu.label} gives wrong data",
+    )

@@ -1,0 +1,177 @@
+"""The load's copies between GPUs, against what their paths should carry."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from auditor import wording
+from auditor.checks.base import Case, Input, check, whole
+from auditor.checks.loaded import loaded_gpus, untested
+from auditor.checks.symptoms import Aspect
+from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
+from auditor.facts import Fact
+from auditor.model import routes
+from auditor.model.load import PeerCopy
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.results import Action, Area, Lasts, Severity
+from auditor.model.routes import Route
+
+_OVER_PCIE = "Turn ACS off, and boot with `iommu=pt`. Until then, run jobs with NCCL_P2P_DISABLE=1."
+_OVER_NVLINK = (
+    "Drain the node and power-cycle it. If it fails again, have the NVLink bridge or the baseboard looked at."
+)
+
+
+class Trial(NamedTuple):
+    """One pair, one way."""
+
+    sender: Part
+    receiver: Part
+    copy: PeerCopy
+    route: Route
+
+    @property
+    def ends(self) -> tuple[Part, Part]:
+        return self.sender, self.receiver
+
+
+def trials(case: Case) -> list[Trial]:
+    gpus = {gpu.subject: gpu for gpu in loaded_gpus(case)}
+    return [
+        Trial(gpu, gpus[address], copy, routes.between(gpu, gpus[address], case.machine, case.window))
+        for gpu in gpus.values()
+        for address, copy in case.window.loads[gpu.subject].peers.items()
+        if address in gpus
+    ]
+
+
+@check(
+    "gpu-peer", CRITICAL, Area.FABRIC, Action.SERVICE, each=whole, reads=Input.LINKS, lasts=Lasts.UNTIL_PASS
+)
+def peer(machine: Machine, case: Case) -> Iterator[Verdict]:
+    """With `--load`: a copy between two GPUs hangs, or arrives changed. It is a warning if it gets under 60%
+    of its path or of like pairs, or if GPUs that NVLink joins have no access to each other. Where most
+    pairs' copies arrive changed, it is unknown. No peer access over PCIe is normal.
+
+    Cost: NCCL hangs, exchanges wrong gradients, or runs at the pace of the slowest pair.
+    Remedy: over PCIe, turn ACS off and boot with `iommu=pt`; over NVLink, power-cycle the node.
+    Benign when: the GPUs never exchange data, or jobs run with NCCL_P2P_DISABLE=1.
+    """
+    gpus, tried = loaded_gpus(case), trials(case)
+    if len(gpus) < 2:
+        return
+    changed = [trial for trial in tried if trial.copy.wrong_bytes]
+    is_exception = _is_exception(changed, [trial for trial in tried if trial.copy.bytes])
+    slow = {trial.ends: due for trial in tried if (due := due_if_slow(trial, tried, case))}
+    kinds: tuple[tuple[list[Trial], Callable[[Trial], Verdict]], ...] = (
+        (changed if is_exception else [], _changed),
+        ([trial for trial in tried if trial.copy.hung], _hung),
+        ([trial for trial in tried if trial.ends in slow], lambda trial: _slow(trial, *slow[trial.ends])),
+        ([t for t in tried if not t.copy.has_access and t.route.is_nvlink], _cut_off),
+    )
+    involved: set[Part] = set()
+    for bad, judge in kinds:
+        involved.update(gpu for trial in bad for gpu in trial.ends)
+        yield from _blamed(bad, judge, tried)
+    for gpu in (each for each in gpus if each not in involved):
+        yield _without_a_finding(gpu, [trial for trial in tried if gpu in trial.ends], case).on_part(gpu)
+
+
+def _is_exception(bad: list[Trial], tried: list[Trial]) -> bool:
+    """Half at most, or all of them on one GPU while another pair is sound."""
+    on_one_gpu = len(bad) in Counter(gpu for trial in bad for gpu in trial.ends).values()
+    return 2 * len(bad) <= len(tried) or (on_one_gpu and len(bad) < len(tried))
+
+
+def due_if_slow(trial: Trial, tried: list[Trial], case: Case) -> tuple[float, str] | None:
+    route, limit = trial.route, trial.copy.speed / (case.limits.bandwidth_share or 1e-9)
+    if not trial.copy.is_intact:
+        return None
+    if route.speed and route.speed > limit:
+        return route.speed, f"its path{f' ({route.kind})' if route.kind else ''} should carry"
+    like = [t.copy.speed for t in tried if t.route == route and t.copy.is_intact and t is not trial]
+    return (median(like), "like pairs get") if route.kind and like and median(like) > limit else None
+
+
+def _blamed(bad: list[Trial], judge: Callable[[Trial], Verdict], tried: list[Trial]) -> Iterator[Verdict]:
+    """One finding for each cause: a GPU that is in several bad pairs, a lone pair, or else the machine."""
+    if len(bad) > 2 and not _is_exception(bad, [t for t in tried if t.copy.has_access or t in bad]):
+        gpus = list(dict.fromkeys(gpu for trial in bad for gpu in trial.ends))
+        also = f"So it is with {wording.count(len(bad) - 1, 'other copy', 'other copies')}."
+        yield _with(judge(bad[0]), also).on("machine", gpus)
+        return
+    while bad:
+        gpu = Counter(gpu for trial in bad for gpu in trial.ends).most_common(1)[0][0]
+        own, bad = [t for t in bad if gpu in t.ends], [t for t in bad if gpu not in t.ends]
+        first, *others = dict.fromkeys(end for trial in own for end in trial.ends if end is not gpu)
+        if others:
+            also = f"So it is between {gpu.label} and {wording.listed(other.label for other in others)}."
+            yield _with(judge(own[0]), also).on_part(gpu)
+        else:
+            yield judge(own[0]).on(gpu.subject, [gpu, first])
+
+
+def _with(verdict: Verdict, sentence: str) -> Verdict:
+    return replace(verdict, message=f"{verdict.message} {sentence}")
+
+
+def _failed(trial: Trial, what: str, brief: str, severity: Severity = CRITICAL, remedy: str = "") -> Verdict:
+    is_nvlink = trial.route.is_nvlink
+    return failed(
+        f"A copy from {trial.sender.where} to {trial.receiver.where} {what}.",
+        _OVER_NVLINK if is_nvlink else remedy or _OVER_PCIE,
+        Fact(trial.route.kind or "not seen", "load", "path"),
+        brief=f"{trial.sender.label} to {trial.receiver.label} {brief}",
+        severity=severity,
+        aspect=Aspect.NONE if is_nvlink else Aspect.PCIE_PATH,
+        action=Action.REBOOT if is_nvlink else Action.CONFIGURE,
+    )
+
+
+def _changed(trial: Trial) -> Verdict:
+    wrong, size = trial.copy.wrong_bytes, trial.copy.bytes
+    extent = "all over" if wrong >= size else f"in {wording.count(wrong // 16, 'place')}"
+    return _failed(trial, f"arrived changed, {extent}", "arrives changed")
+
+
+def _hung(trial: Trial) -> Verdict:
+    return _failed(trial, "hung", "hangs")
+
+
+def _slow(trial: Trial, due: float, of_what: str) -> Verdict:
+    speed = trial.copy.speed
+    remedy = "Look for ACS, a translating IOMMU, or link errors on the path between them."
+    return _failed(
+        trial,
+        f"gets {speed:.1f} GB/s; {of_what} {due:.1f}",
+        f"gets {speed:.0f} of {due:.0f} GB/s",
+        WARNING,
+        remedy,
+    )
+
+
+def _cut_off(trial: Trial) -> Verdict:
+    return _failed(trial, "is refused, though NVLink joins them", "has no peer access", WARNING)
+
+
+def _without_a_finding(gpu: Part, own: list[Trial], case: Case) -> Verdict:
+    if any(trial.copy.wrong_bytes for trial in own):
+        return unknown_because(
+            "Most copies between GPUs arrived changed. A translating IOMMU or ACS can do that, "
+            "and so could a "
+            "fault in dl-audit.",
+            f"{_OVER_PCIE} Confirm with CUDA's simpleP2P.",
+        )
+    if not own:
+        load = case.window.loads[gpu.subject]
+        return untested("no other GPU was free" if load.compute and not load.skipped else load.why_untested)
+    if error := next((trial.copy.error for trial in own if trial.copy.error), None):
+        return unknown_because(f"One of its pairs was not tested: {error}.", "Run `--load` again.")
+    speeds = [trial.copy.speed for trial in own if trial.copy.has_access]
+    if not speeds:
+        return passed("It has no peer access, as is normal on GeForce and across sockets.")
+    return passed(f"All {len(speeds)} copies arrive intact, at {min(speeds):.1f} GB/s or more.")

@@ -1,0 +1,1 @@
+"""`--load`: runs each test on the GPUs that are free, and guards them meanwhile."""

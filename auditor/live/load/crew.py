@@ -1,0 +1,128 @@
+"""The GPUs under load, each with its worker, and what has been measured on them."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from auditor.facts import Gap
+from auditor.live.load import guards
+from auditor.live.probe import Probe
+from auditor.live.worker import Worker, WorkerFailed
+from auditor.model.driver import GpuState
+from auditor.model.load import LoadResult
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.vendor import Feature
+from auditor.model.window import Sample
+from auditor.sources import nvml
+
+SECONDS_TO_LEAVE = 5
+Answer = dict[str, Any]
+
+
+class Crew:
+    def __init__(
+        self,
+        probe: Probe,
+        machine: Machine,
+        seconds: float,
+        sample: Callable[[bool, bool], Sample],
+        progress: Callable[[str, float], None],
+    ) -> None:
+        self._probe, self._machine, self._sample, self._progress = probe, machine, sample, progress
+        self.results = {gpu: LoadResult() for gpu in machine.gpus}
+        self.seconds = seconds
+        self._end: float | None = None
+        self._workers: dict[Part, Worker] = {}
+        self._hired: list[Worker] = []
+        self._abandoned: list[Worker] = []
+
+    @property
+    def gpus(self) -> list[Part]:
+        """Those that are still being tested."""
+        return [gpu for gpu, result in self.results.items() if not (result.skipped or result.stopped)]
+
+    @property
+    def seconds_left(self) -> float:
+        return self.seconds if self._end is None else self._end - time.monotonic()
+
+    def start_clock(self) -> None:
+        if self._end is None:
+            self._end = time.monotonic() + self.seconds
+            self._probe.deadline.allow(self.seconds)
+
+    def admit(self) -> None:
+        states = self._sample(False, False).gpus
+        for gpu, result in self.results.items():
+            state = states.get(gpu.subject, GpuState())
+            result.skipped = guards.reason_to_skip(gpu, self._machine, state, self._users(gpu))
+        self._progress("Starting CUDA", 0)
+
+    def _users(self, gpu: Part) -> int | None:
+        is_asked = gpu in self._machine.gpus_with(Feature.CUDA)
+        return nvml.users(self._probe.reader(), gpu).maybe if is_asked else None
+
+    def hire(self, cpus: Iterable[int] = ()) -> Worker:
+        self._hired.append(worker := Worker(self._probe.deadline, "cuda_worker.py", *map(str, cpus)))
+        return worker
+
+    def dismiss(self, worker: Worker, seconds: float = SECONDS_TO_LEAVE) -> None:
+        worker.close(seconds)
+        self._hired.remove(worker)
+        self._abandoned += [worker] * worker.alive
+
+    def start_workers(self) -> None:
+        for gpu in self.gpus:
+            try:
+                self._workers[gpu] = self.hire(gpu.function.local_cpus.maybe or ())
+                self._workers[gpu].send(json.dumps(["open", gpu.subject]))
+            except WorkerFailed as error:
+                self.results[gpu].skipped = blame(error)
+        for gpu in self.gpus:
+            if error_text := self._answer(gpu).get("error"):
+                self.stop(gpu, error_text)
+                self.results[gpu].skipped, self.results[gpu].stopped = error_text, ""
+
+    def ask(
+        self, requests: dict[Part, tuple[object, ...]], meanwhile: Callable[[], object] = lambda: None
+    ) -> dict[Part, Answer]:
+        """Each GPU's answer, which may be an error. One whose worker has failed is stopped too."""
+        for gpu in (asked := [gpu for gpu in self.gpus if gpu in requests]):
+            self._workers[gpu].send(json.dumps(requests[gpu]))
+        meanwhile()
+        return {gpu: self._answer(gpu) for gpu in asked if gpu in self._workers}
+
+    def _answer(self, gpu: Part) -> Answer:
+        try:
+            return self._workers[gpu].receive()
+        except WorkerFailed as error:
+            self.stop(gpu, blame(error))
+            return {"error": blame(error)}
+
+    def stop(self, gpu: Part, reason: str) -> None:
+        self.results[gpu].stopped = reason
+        if worker := self._workers.pop(gpu, None):
+            self.dismiss(worker)
+
+    def watch(self, stage: str, keep: bool = False) -> Sample:
+        """Take a sample, and stop the GPUs that must."""
+        self._progress(stage, min(1 - self.seconds_left / self.seconds, 1))
+        sample, ours = self._sample(False, keep), 1 + sum(worker.alive for worker in self._abandoned)
+        for gpu in self.gpus:
+            if (self._users(gpu) or 0) > ours:
+                self.stop(gpu, "someone else started using it")
+            elif reason := guards.danger(gpu, sample.gpus[gpu.subject]):
+                self.stop(gpu, reason)
+        return sample
+
+    def close(self) -> None:
+        for worker in self._hired:
+            worker.hang_up()
+        for worker in list(self._hired):
+            self.dismiss(worker)
+
+
+def blame(error: WorkerFailed) -> str:
+    culprit = {Gap.INTERNAL: "dl-audit had an internal error", Gap.OUT_OF_TIME: "time ran out"}
+    return f"{culprit.get(error.gap, 'CUDA failed')} ({error})"

@@ -1,0 +1,39 @@
+"""When a GPU may not be loaded, or no longer."""
+
+from auditor.facts import reaches
+from auditor.model.driver import GpuState
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.vendor import Feature
+
+SHUTDOWN_MARGIN_CELSIUS = 5
+LIMIT_WHERE_UNKNOWN_CELSIUS = 90
+IN_USE_PERCENT = 10
+
+
+def reason_to_skip(gpu: Part, machine: Machine, state: GpuState, users: int | None) -> str:
+    if gpu not in machine.gpus_with(Feature.CUDA):
+        return "NVIDIA's driver does not run it"
+    if gpu.card.partitioned.maybe:
+        return "it is split with MIG"
+    if reason := danger(gpu, state):
+        return reason
+    busy = state.utilisation.maybe
+    if users is None and busy is None:
+        return "the driver does not say whether it is in use"
+    return "someone is using it" if users or (busy or 0) >= IN_USE_PERCENT else ""
+
+
+def danger(gpu: Part, state: GpuState) -> str:
+    celsius, card = state.celsius.maybe, gpu.card
+    if celsius is None:
+        return "its temperature cannot be read"
+    if card.shutdown_celsius.known:
+        near = celsius >= card.shutdown_celsius.value - SHUTDOWN_MARGIN_CELSIUS
+    elif state.margin.known and card.shutdown_margin.known:
+        near = state.margin.value <= card.shutdown_margin.value + SHUTDOWN_MARGIN_CELSIUS
+    else:
+        near = celsius >= LIMIT_WHERE_UNKNOWN_CELSIUS
+    if reaches(state.memory_celsius, card.memory_limit):
+        return f"its memory reached its limit, at {state.memory_celsius.value} °C"
+    return f"it neared its shutdown temperature, at {celsius} °C" if near else ""

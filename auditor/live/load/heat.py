@@ -1,0 +1,79 @@
+"""Heats all the GPUs together, the cores and the memory in turns, and keeps their answers."""
+
+import time
+from collections import defaultdict
+
+from auditor.live.load.crew import Answer, Crew
+from auditor.model import heating
+from auditor.model.driver import GpuState
+from auditor.model.load import ASSORTED, Compute
+from auditor.model.parts import Part
+from auditor.model.window import SETTLING_SAMPLES
+
+# A worker heats only for the slice that it was asked for, so it stops by itself if we stall.
+SLICE_SECONDS = 0.25
+CORES_SHARE_OF_A_CYCLE = 0.7
+CHECKSUMS_KEPT = 4  # Of one multiprocessor.
+SAMPLES_KEPT = 200  # In each doubling of the time, about.
+# A little stricter than the check, which may see one more sample.
+LEVEL_CELSIUS = 0.8 * heating.STEADY_CELSIUS
+
+
+class HeatTest:
+    def __init__(self, crew: Crew, until_steady: bool) -> None:
+        self._crew, self._until_steady = crew, until_steady
+        self._computes = {gpu: Compute() for gpu in crew.gpus}
+        self._states: dict[Part, list[tuple[float, GpuState]]] = defaultdict(list)
+        self._started = self._kept = time.monotonic()
+        self._slices, self._is_level = 0, False
+
+    def run(self) -> None:
+        crew = self._crew
+        cycle = min(heating.CYCLE_SECONDS, max(crew.seconds_left, 4 * SLICE_SECONDS))
+        for gpu, compute in self._computes.items():
+            crew.results[gpu].compute = compute
+        while crew.gpus and not self._is_level and (crew.seconds_left > 0 or self._slices < SETTLING_SAMPLES):
+            self._slices += 1
+            stream = (time.monotonic() - self._started) % cycle >= CORES_SHARE_OF_A_CYCLE * cycle
+            requests: dict[Part, tuple[object, ...]] = {
+                gpu: ("heat_unchecked", SLICE_SECONDS)
+                if compute.error
+                else ("heat_checked", SLICE_SECONDS, stream)
+                for gpu, compute in self._computes.items()
+            }
+            for gpu, answer in crew.ask(requests, self._watch).items():
+                self._take(gpu, answer)
+
+    def _watch(self) -> None:
+        now, is_ending = time.monotonic(), self._crew.seconds_left < 1
+        keep = is_ending or now - self._kept >= (now - self._started) / SAMPLES_KEPT
+        sample = self._crew.watch("Heating", keep)
+        if not keep:
+            return
+        self._kept = now
+        for gpu in self._crew.gpus:
+            self._states[gpu].append((sample.time, sample.gpus[gpu.subject]))
+            self._crew.results[gpu].heated_from = self._states[gpu][0][0]
+        self._is_level = self._until_steady and all(
+            heating.climb(self._states[gpu]).is_under(LEVEL_CELSIUS) for gpu in self._crew.gpus
+        )
+
+    def _take(self, gpu: Part, answer: Answer) -> None:
+        result, compute = self._crew.results[gpu], self._computes[gpu]
+        result.heated_seconds = round(result.heated_seconds + answer.get("seconds", 0), 3)
+        if "error" in answer and compute.error:
+            self._crew.stop(gpu, compute.error)
+        elif "error" in answer:
+            compute.error = answer["error"]
+        elif "answers" in answer:
+            _add(compute, answer)
+
+
+def _add(compute: Compute, answer: Answer) -> None:
+    compute.kernel = answer["kernel"]
+    compute.operations += answer["operations"]
+    compute.seconds += answer["working_seconds"]
+    for checksum, multiprocessor, blocks in answer["answers"]:
+        own, text = compute.answers.setdefault(str(multiprocessor), {}), f"{checksum:08x}"
+        key = text if text in own or len(own) < CHECKSUMS_KEPT else ASSORTED
+        own[key] = own.get(key, 0) + blocks

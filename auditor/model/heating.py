@@ -1,0 +1,69 @@
+"""How hard the load heated a GPU, and whether its temperatures levelled off."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from auditor.model.driver import GpuState
+from auditor.model.window import Window
+
+CYCLE_SECONDS = 10.0  # The load heats the core and then the memory, in this time.
+SHORTEST_LOOK_BACK, LONGEST_LOOK_BACK = 20.0, 60.0
+STEADY_CELSIUS = 1.0
+WARM_CELSIUS = 75  # From here a slow climb can still cross a limit, so it is watched for longest.
+TIME_CONSTANT_SECONDS = 60.0  # Of an air-cooled card, roughly.
+Timed = Sequence[tuple[float, GpuState]]
+
+
+class Climb(NamedTuple):
+    celsius: float | None  # None where the heat was too short to tell.
+    seconds: float  # Over which it was measured, or would have been.
+    more_seconds: float  # The heat that it probably still needs.
+
+    def is_under(self, celsius: float) -> bool:
+        return self.celsius is not None and self.celsius < celsius
+
+
+def climb(states: Timed) -> Climb:
+    """Of the core or the memory, whichever climbs faster."""
+    end, heated = (states[-1][0], states[-1][0] - states[0][0]) if states else (0, 0)
+    width = CYCLE_SECONDS * max(heated // (10 * CYCLE_SECONDS), 1)  # A long recording has fewer samples.
+    is_warm = any((state.celsius.maybe or 0) >= WARM_CELSIUS for _, state in states)
+    back = LONGEST_LOOK_BACK if is_warm else min(max(heated / 3, SHORTEST_LOOK_BACK), LONGEST_LOOK_BACK)
+    back = max(back, width)
+    rises = [
+        now - then
+        for sensor in ("celsius", "memory_celsius")
+        if (now := _level(states, sensor, end - width, end))
+        and (then := _level(states, sensor, end - back - width, end - back))
+    ]
+    if heated < back + width or not rises:
+        return Climb(None, back, max(back + width - heated, 0) + 2 * TIME_CONSTANT_SECONDS)
+    left = TIME_CONSTANT_SECONDS * math.log(max(max(rises) / STEADY_CELSIUS, 1))
+    return Climb(max(rises), back, left + LONGEST_LOOK_BACK)
+
+
+def _level(states: Timed, sensor: str, start: float, end: float) -> float | None:
+    """The mean of the warmer half, which is the sensor's own turn in the cycle."""
+    facts = (getattr(state, sensor) for time, state in states if start < time <= end)
+    readings = sorted(fact.value for fact in facts if fact.known)
+    return fmean(readings[len(readings) // 2 :]) if readings else None
+
+
+def while_heated(gpu: str, window: Window) -> Timed:
+    load = window.loads[gpu]
+    # The first release's recordings end with the heat, and do not say when it began.
+    start = window.samples[-1].time - load.heated_seconds if load.heated_from is None else load.heated_from
+    end = start + load.heated_seconds if load.stopped else math.inf
+    timed = zip((sample.time for sample in window.samples), window.history(gpu), strict=True)
+    return [(time, state) for time, state in timed if load.heated_seconds and start <= time <= end]
+
+
+def power_share(gpu: str, window: Window) -> float | None:
+    """The median draw in the second half of the heat, over the power limit."""
+    states, limit = while_heated(gpu, window), window.health(gpu).limit_watts.maybe
+    watts = [
+        s.watts.value for time, s in states if s.watts.known and 2 * time >= states[0][0] + states[-1][0]
+    ]
+    return median(watts) / limit if watts and limit else None

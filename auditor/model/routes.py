@@ -1,0 +1,39 @@
+"""What the path between two GPUs should carry."""
+
+from typing import NamedTuple
+
+from auditor.facts import attempt
+from auditor.model import linkstate, pci
+from auditor.model.machine import Machine
+from auditor.model.parts import Part
+from auditor.model.window import Window
+
+# CPUs forward peer traffic more slowly than their links run, and unevenly from model to model.
+SHARE_OF_THE_HOP = {"PIX": 1.0, "PXB": 1.0, "PHB": 0.75, "NODE": 0.75, "SYS": 0.5}
+
+
+class Route(NamedTuple):
+    kind: str | None  # As nvidia-smi names it: NV18, PIX. None where it cannot be seen.
+    speed: float | None  # In GB/s, one way.
+
+    @property
+    def is_nvlink(self) -> bool:
+        return (self.kind or "").startswith("NV")
+
+
+def between(a: Part, b: Part, machine: Machine, window: Window) -> Route:
+    healths, cell = [window.health(gpu.subject) for gpu in (a, b)], machine.matrix_cell(a, b)
+    active = min(health.active_nvlinks.maybe or 0 for health in healths)
+    if not cell and active and all(health.is_in_fabric for health in healths):
+        cell = f"NV{active}"
+    if cell and cell.startswith("NV") and cell[2:].isdecimal():
+        return Route(cell, a.card.nvlink_speed.map(lambda speed: round(speed * int(cell[2:]), 1)).maybe)
+    if active and not cell:
+        return Route(None, None)  # Their NVLinks may lead to each other, or elsewhere.
+    kind = None if machine.is_guest else attempt(machine.path, a, b)
+    hops = [
+        pci.bandwidth(*hop)
+        for link in set(a.links) ^ set(b.links)
+        if not link.virtual and (hop := linkstate.carrying(link, window))
+    ]
+    return Route(kind, round(min(hops) * SHARE_OF_THE_HOP[kind or "SYS"], 1) if hops else None)
