@@ -72,6 +72,10 @@ class Recording(Struct):
     samples: list[Frame] = []
 
 
+def trimmed(text: str) -> str:
+    return text.strip(_PADDING)
+
+
 class Reader:
     """How sources see evidence. This one replays a frame; the live one fills it."""
 
@@ -88,11 +92,14 @@ class Reader:
         """Run a source that reads files. Live, this puts a deadline on each read."""
         return source()
 
+    def untrimmed(self, path: str) -> Fact[str]:
+        return self._file("file", path)
+
     def text(self, path: str) -> Fact[str]:
-        return self._file("file", path).map(lambda text: text.strip(_PADDING))
+        return self._file("file", path).map(trimmed)
 
     def number(self, path: str, base: int = 10) -> Fact[int]:
-        return self._file("file", path).map(lambda text: int(text.strip(_PADDING), base))
+        return self._file("file", path).map(lambda text: int(trimmed(text), base))
 
     def binary(self, path: str) -> Fact[bytes]:
         return self._file("bytes", path).map(bytes.fromhex)

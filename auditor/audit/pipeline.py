@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -44,6 +45,7 @@ class Auditor:
         self._checks = [check for check in CHECKS.values() if check.id not in policy.disabled]
         self._disabled = [check for check in CHECKS.values() if check.id in policy.disabled]
         self._left_out: list[str] = []
+        self._notes: list[str] = []
         self._before: Case | None = None
         self._today = datetime.date.today()
         self._judged: dict[str, list[Judged]] = {}
@@ -71,7 +73,7 @@ class Auditor:
                 self._judged[check.id] = self._run(check, case)
         if changed != Input.SAMPLE:
             self._layout, self._links = layout.project(machine, window), describe.link_rows(case)
-            self._fingerprint = layout.fingerprint(self._layout)
+            self._fingerprint, self._notes = layout.fingerprint(self._layout), describe.notes(case)
             self._left_out = [check.id for check in self._disabled if check.run(case)]
         events = {
             j.result.key: j.verdict.events for js in self._judged.values() for j in js if j.verdict.events
@@ -92,21 +94,24 @@ class Auditor:
             under_policy = partial(self.policy.applied_to, machine=machine, today=self._today)
             by_check = self._standing.follow(by_check, case, time, under_policy)
         judged = [each for of_check in by_check.values() for each in of_check]
-        results = [each.result for each in judged]
+        passes = [each.result for each in judged if each.result.verdict == "pass"]
+        others = [each for each in judged if each.result.verdict != "pass"]
+        results = [each.result for each in others]
         if case.window.paused:  # Devices come and go during maintenance, so no failure can be trusted.
             results = [r.as_unknown(*_PAUSED) if r.verdict == "fail" else r for r in results]
-        elif caused_by := causes.root_causes(judged, {gpu.subject for gpu in machine.gpus}):
+        elif caused_by := causes.root_causes(others, {gpu.subject for gpu in machine.gpus}):
             results = [replace(r, caused_by=caused_by.get(r.key)) if r.is_finding else r for r in results]
-        return sorted(results, key=lambda result: -result.weight)
+        return sorted(results, key=lambda result: -result.weight) + passes
 
     def _report(self, case: Case, time: float | None) -> Report:
         machine, results = case.machine, self._results(case, time)
-        lost = {r.subject for r in results if r.verdict == "fail" and r.check == "gpu-lost"}
+        failures = list(takewhile(lambda result: result.verdict == "fail", results))
+        lost = {failure.subject for failure in failures if failure.check == "gpu-lost"}
         gpus = describe.gpu_rows(case, self._links, lost)
         why_unknown = _why_unknown(case, gpus, results)
         return Report(
             schema=SCHEMA,
-            status=status_of(results, audited=not why_unknown),
+            status=status_of(failures, audited=not why_unknown),
             why_unknown=why_unknown,
             coverage=coverage(results, self._left_out),
             disabled=[check.id for check in self._disabled],
@@ -119,7 +124,7 @@ class Auditor:
             boot_id=machine.host.boot_id.maybe,
             remembers_since=self._standing.memory.since if self._standing else None,
             summary=describe.summary(machine),
-            notes=describe.notes(case),
+            notes=self._notes,
             sources=describe.sources(case),
             links=list(self._links.values()),
             fans_rpm=describe.fans_rpm(case),

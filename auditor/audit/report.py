@@ -149,10 +149,10 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def findings(self) -> list[Result]:
-        return [result for result in self.results if result.is_finding]
+        return [result for result in self.results if result.verdict == "fail" and not result.waived]
 
     def count(self, verdict: Outcome) -> int:
-        return sum(result.verdict == verdict for result in self.results)
+        return [result.verdict for result in self.results].count(verdict)
 
     def areas(self, covered: Coverage) -> list[str]:
         return [area for area, coverage in self.coverage.items() if coverage == covered]

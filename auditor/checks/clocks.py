@@ -99,11 +99,14 @@ def _while_busy(gpu: Part, states: list[GpuState], clock: int, case: Case) -> Ve
     allowed = [limits.intended_megahertz, card.default_megahertz.maybe if is_locked else None]
     if any(each and clock >= CLOCK_STEP_SHARE * each for each in allowed):
         return None
-    busy_peers = [
-        each for each in (_recent(peer, case) for peer in case.machine.peers(gpu)) if all(map(_works, each))
+    # One peer that is well ahead is enough, since most of them can be slow.
+    theirs = [
+        ahead
+        for peer in case.machine.peers(gpu)
+        if clock <= limits.peer_clock_share * (ahead := case.window.latest(peer.subject).megahertz.maybe or 0)
+        and all(map(_works, _recent(peer, case)))
     ]
-    theirs = [each[-1].megahertz.value for each in busy_peers if each[-1].megahertz.known]
-    if theirs and clock <= limits.peer_clock_share * max(theirs):  # Most of them can be slow.
+    if theirs:
         due, of_what = max(theirs), "other busy GPUs of its model reach"
     elif (
         clock

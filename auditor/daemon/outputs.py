@@ -54,7 +54,12 @@ class Outputs:
             self._saved_state = data
 
     def publish(
-        self, report: Report, metrics: bytes, full_report: Callable[[], FullReport], *, urgent: bool
+        self,
+        report: Report,
+        metrics: Callable[[], bytes],
+        full_report: Callable[[], FullReport],
+        *,
+        urgent: bool,
     ) -> None:
         before, self._tally = (
             self._tally,
@@ -67,9 +72,11 @@ class Outputs:
     def is_due(self) -> bool:
         return time.monotonic() >= self._cache_due
 
-    def refresh(self, metrics: bytes, full_report: Callable[[], FullReport], *, urgent: bool = False) -> None:
+    def refresh(
+        self, metrics: Callable[[], bytes], full_report: Callable[[], FullReport], *, urgent: bool = False
+    ) -> None:
         if self._textfile:
-            self._write(self._textfile, metrics)
+            self._write(self._textfile, metrics())
         if urgent or self.is_due:
             self._cache_due = time.monotonic() + self._stale_after / 2
             if self._state_dir:

@@ -105,7 +105,7 @@ class Daemon:
             full = full_report(audit.case, audit.report)
             if not self._latest.is_fresh:
                 full = replace(full, report=expired(audit.report, keep_findings=True))
-            self._outputs.refresh(self._latest.metrics(), lambda: full)
+            self._outputs.refresh(self._latest.metrics, lambda: full)
 
     def run(self) -> None:
         self._server.start()
@@ -151,8 +151,10 @@ class Daemon:
         urgent = self._reopen_folder() or not (self._audit and self._audit.case.machine is machine)
         self._audit = replace(audit, report=report)
         self._outputs.save_state(self._state)
-        metrics = self._latest.publish(report, paused=self._pause_ends is not None, config_ok=self._config_ok)
-        self._outputs.publish(report, metrics, lambda: full_report(audit.case, report), urgent=urgent)
+        self._latest.publish(report, paused=self._pause_ends is not None, config_ok=self._config_ok)
+        self._outputs.publish(
+            report, self._latest.metrics, lambda: full_report(audit.case, report), urgent=urgent
+        )
         if self._chronicle:
             self._chronicle.follow(audit, now)
 

@@ -12,7 +12,7 @@ from auditor.model.driver import GpuHealth, GpuState, blank
 from auditor.model.linkstate import LinkTracker, worst_of
 from auditor.model.log import KernelLog
 from auditor.model.machine import Machine
-from auditor.model.window import SETTLING_SAMPLES, Checkup, Sample, Window
+from auditor.model.window import SETTLING_SAMPLES, Checkup, LinkState, Sample, Window
 from auditor.recording import AS_ROOT, Reader, Recording
 from auditor.sources import cpufreq, hwmon, ipmi, kernel_log, load, network, sysfs
 from auditor.sources.backends import backend_of
@@ -24,7 +24,7 @@ _SENSORS_LOST = (Gap.DENIED, Gap.TIMEOUT, Gap.FAILED, Gap.INTERNAL)
 
 def sample(reader: Reader, machine: Machine, before: Sample | None = None) -> Sample:
     """How the machine runs at this moment, and has since the sample before."""
-    asleep = reader.guarded(lambda: sysfs.sleepers(reader, machine))
+    asleep, links = reader.guarded(lambda: _on_the_bus(reader, machine))
     gpus = {
         gpu.subject: blank(GpuState, sysfs.ASLEEP)
         if gpu.subject in asleep
@@ -34,7 +34,11 @@ def sample(reader: Reader, machine: Machine, before: Sample | None = None) -> Sa
     for address, state in gpus.items():
         if state.residency.known and before and address in before.gpus:
             _derive_reasons(state, before.gpus[address])
-    return Sample(reader.frame.t, reader.guarded(lambda: sysfs.link_states(reader, machine, asleep)), gpus)
+    return Sample(reader.frame.t, links, gpus)
+
+
+def _on_the_bus(reader: Reader, machine: Machine) -> tuple[set[str], dict[str, LinkState]]:
+    return (asleep := sysfs.sleepers(reader, machine)), sysfs.link_states(reader, machine, asleep)
 
 
 def _derive_reasons(state: GpuState, before: GpuState) -> None:

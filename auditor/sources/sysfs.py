@@ -1,6 +1,7 @@
 """PCI devices under /sys/bus/pci."""
 
 from collections.abc import Container
+from functools import lru_cache
 
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import inventory, pci
@@ -11,7 +12,7 @@ from auditor.model.pci import Bars, Function
 from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import MANAGES_NVSWITCH, Trait, has
 from auditor.model.window import ErrorCounts, LinkState
-from auditor.recording import Reader
+from auditor.recording import Reader, trimmed
 from auditor.sources import config_space, network
 
 DEVICES = "sys/bus/pci/devices"
@@ -182,14 +183,20 @@ def link_states(reader: Reader, machine: Machine, asleep: set[str]) -> dict[str,
 
 
 def _link_state(reader: Reader, address: str) -> LinkState:
-    lanes = reader.number(f"{DEVICES}/{address}/current_link_width")
+    lanes = reader.untrimmed(f"{DEVICES}/{address}/current_link_width")
     if lanes.gap is Gap.ABSENT:  # Kernels before 4.13.
-        return config_space.decode(
-            address, reader.binary(f"{DEVICES}/{address}/config").maybe or b"", "sysfs"
-        ).link
-    generation = reader.text(f"{DEVICES}/{address}/current_link_speed").map(_generation)
+        config = reader.binary(f"{DEVICES}/{address}/config").maybe or b""
+        return config_space.decode(address, config, "sysfs").link
+    return _decoded_link(lanes, reader.untrimmed(f"{DEVICES}/{address}/current_link_speed"))
+
+
+@lru_cache(maxsize=1024)  # The daemon reads the same text at every sample.
+def _decoded_link(width: Fact[str], speed: Fact[str]) -> LinkState:
+    lanes = width.map(lambda text: int(trimmed(text)))
     # A vanished device reads as all ones, which decodes to x63.
-    return LinkState(lanes.map(pci.valid_width), generation, all_ones=lanes.maybe == 63)
+    return LinkState(
+        lanes.map(pci.valid_width), speed.map(trimmed).map(_generation), all_ones=lanes.maybe == 63
+    )
 
 
 def error_counts(reader: Reader, machine: Machine) -> dict[str, ErrorCounts]:
