@@ -802,10 +802,9 @@ groups:
             ({{ with $labels.slot }}slot {{ . }}, {{ end }}{{ $labels.address }}) is throttling thermally
             {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='core'}" $gpu | query }} at {{ .Value }} °C{{ end }}.
             {{- range printf "dl_audit_gpu_temperature_celsius{%s,sensor='memory'}" $gpu | query }} Its memory is at {{ .Value }} °C.{{ end }}
-            {{- range printf "dl_audit_gpu_clock_hertz{%s} / 1e6" $gpu | query }} Its clock is {{ .Value }}
-            {{- range printf "dl_audit_gpu_max_clock_hertz{%s} / 1e6" $gpu | query }} of {{ .Value }}{{ end }} MHz.{{ end }}
+            {{- range printf "dl_audit_gpu_clock_hertz{%s} / 1e6" $gpu | query }} Its clock is {{ .Value }} MHz.{{ end }}
           description: >-
-            Check the fans and the airflow. Until they are mended, lower the power limit with `nvidia-smi -pl`.
+            Check the fans and the airflow. Until they are mended, lower the power limit: `dl-audit now` gives the command.
 
       # The finding knows `hot_celsius`, hot memory under a cool core, and each card's own limit.
       - alert: DlAuditGpuHot
@@ -943,7 +942,7 @@ groups:
             {{- else if eq $labels.check "chassis-fan" }}Replace the fan module.
             {{- else if eq $labels.check "cpu-capacity" }}Enable the cores and SMT in the BIOS, fit larger CPUs, or decode on the GPU.
             {{- else if eq $labels.check "cpu-clock" }}Lift the cap, and choose the `performance` governor; for heat, check the CPUs' heat sinks and fans.
-            {{- else if eq $labels.check "fan-curve" }}Set a steeper fan curve, or give control back to the driver.
+            {{- else if eq $labels.check "fan-curve" }}Run its fans faster, or lower its power limit. `dl-audit now` gives the commands.
             {{- else if eq $labels.check "fan-stalled" }}Stop the job, then free or replace the fan.
             {{- else if eq $labels.check "gpu-bandwidth" }}Look for link errors, a translating IOMMU, or empty memory channels on the GPU's socket.
             {{- else if eq $labels.check "gpu-bar" }}Enable Above 4G Decoding and Resizable BAR in the BIOS.
@@ -982,7 +981,7 @@ groups:
             {{- else if eq $labels.check "pcie-switch-depth" }}Move the GPU to a slot nearer the CPU.
             {{- else if eq $labels.check "pcie-width" }}Reseat the card, riser or cable, then check the slot's bifurcation in the BIOS.
             {{- else if eq $labels.check "power-brake" }}Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.
-            {{- else if eq $labels.check "power-limit" }}Restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
+            {{- else if eq $labels.check "power-limit" }}Restore the limit with the command that `dl-audit now` gives, or lift the cap in the BMC.
             {{- else if eq $labels.check "psu" }}Check the supply's cord and feed, then replace it.
             {{- else if eq $labels.check "root-port-balance" }}Move a GPU from the crowded port to one with fewer.
             {{- else if eq $labels.check "thermal-outlier" }}Check its heat sink, its paste or cold plate, and the air that reaches it.

@@ -23,6 +23,7 @@ from auditor.dumps import importer
 from auditor.jobs import baseline, history
 from auditor.jobs.compare import Comparison
 from auditor.jobs.pin import Pinning
+from auditor.jobs.slots import Listing
 from auditor.render.metrics import METRICS
 from scripts import make_docs
 from tests.support import DL_AUDIT, ROOT, Daemon, alarms, eventually, fixture, run
@@ -48,7 +49,7 @@ def surface():
             for option in parameter.opts
             if option[0] == "-"
         }
-    for shape in (Report, Topology, Comparison, Pinning):
+    for shape in (Report, Topology, Comparison, Pinning, Listing):
         definitions = msgspec.json.schema(shape)["$defs"]
         names |= {
             f"json {name}.{key}" for name, each in definitions.items() for key in each.get("properties", ())

@@ -2,10 +2,15 @@
 
 from msgspec import Struct
 
+from auditor.audit.order import OrderLine, order_lines
 from auditor.audit.report import Report
 from auditor.audit.topology import Topology, topology
 from auditor.checks.base import Case
 from auditor.facts import first
+from auditor.model.driver import GpuState, Throttle
+from auditor.model.machine import Identity
+from auditor.model.parts import Part
+from auditor.model.roster import roster
 
 SERIAL = "Serial number"
 
@@ -20,6 +25,8 @@ class Series(Struct):
     celsius: list[int | None]
     megahertz: list[int | None]
     fan_percent: list[int | None]
+    watts: list[float | None]
+    throttled: list[bool]  # For heat, or by the power brake.
 
 
 class FullReport(Struct):
@@ -29,6 +36,8 @@ class FullReport(Struct):
     seconds: list[float]
     series: list[Series]
     hot_celsius: float
+    order: list[OrderLine]
+    vanished: list[Identity]
 
 
 def full_report(case: Case, report: Report) -> FullReport:
@@ -42,15 +51,29 @@ def full_report(case: Case, report: Report) -> FullReport:
         "Kernel": host.kernel.maybe,
         "GPU driver": first(machine.driver.version, machine.driver.module_version).maybe,
     }
-    series = []
-    for gpu in machine.gpus:
-        states = window.history(gpu.subject)
-        fans = [gpu.fan_percent(state) for state in states]
-        readings = (
-            [state.celsius.maybe for state in states],
-            [state.megahertz.maybe for state in states],
-            fans,
-        )
-        series.append(Series(gpu.label, gpu.address, gpu.card.serial.maybe, gpu.card.vbios.maybe, *readings))
-    seconds = [round(sample.time - window.samples[0].time, 2) for sample in window.samples]
-    return FullReport(report, topology(machine, report), identity, seconds, series, case.limits.hot_celsius)
+    return FullReport(
+        report,
+        topology(machine, report),
+        identity,
+        [round(sample.time - window.samples[0].time, 2) for sample in window.samples],
+        [_series(gpu, window.history(gpu.subject)) for gpu in machine.gpus],
+        case.limits.hot_celsius,
+        order_lines(case.baseline, report.layout) if case.baseline and report.layout else [],
+        roster(machine).vanished,
+    )
+
+
+def _series(gpu: Part, states: list[GpuState]) -> Series:
+    return Series(
+        gpu.label,
+        gpu.address,
+        gpu.card.serial.maybe,
+        gpu.card.vbios.maybe,
+        celsius=[state.celsius.maybe for state in states],
+        megahertz=[state.megahertz.maybe for state in states],
+        fan_percent=[gpu.fan_percent(state) for state in states],
+        watts=[state.watts.maybe for state in states],
+        throttled=[
+            s.is_throttling_thermally or Throttle.POWER_BRAKE in (s.reasons.maybe or ()) for s in states
+        ],
+    )

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from auditor import wording
-from auditor.audit import causes, describe, load_rows
+from auditor.audit import causes, describe, fitting, load_rows
 from auditor.audit.coverage import coverage
 from auditor.audit.memory import Memory
 from auditor.audit.policy import Policy
@@ -21,7 +21,7 @@ from auditor.checks.log_faults import DAY_SECONDS
 from auditor.model import gathering, layout
 from auditor.model.layout import Layout
 from auditor.model.log import EarlierFault
-from auditor.model.machine import Machine
+from auditor.model.machine import Identity, Machine
 from auditor.model.results import Result, ResultKey
 from auditor.model.window import Window
 from auditor.recording import Recording
@@ -82,7 +82,9 @@ class Auditor:
 
     def _run(self, check: Check, case: Case) -> list[Judged]:
         return [
-            Judged(self.policy.applied_to(result, case.machine, self._today), verdict)
+            Judged(
+                self.policy.applied_to(fitting.with_a_slot(result, case), case.machine, self._today), verdict
+            )
             for result, verdict in check.run(case)
         ]
 
@@ -171,6 +173,7 @@ def audit(
     baseline: Layout | None = None,
     memory: Memory | None = None,
     earlier_faults: Sequence[EarlierFault] = (),
+    seen_before: Sequence[Identity] = (),
 ) -> Audit:
     auditor = Auditor(policy or Policy(), baseline, Standing(memory) if memory else None)
-    return auditor.audit(*assemble.replay(recording), recording.header.time, earlier_faults)
+    return auditor.audit(*assemble.replay(recording, seen_before), recording.header.time, earlier_faults)

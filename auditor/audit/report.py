@@ -70,6 +70,10 @@ class GpuRow(Struct, frozen=True):
     active_nvlinks: int | None = None
     active_xgmi_links: int | None = None
 
+    @property
+    def subject(self) -> str:
+        return self.address or f"GPU{self.index}"
+
 
 class LoadRow(Struct, frozen=True):
     """What `--load` measured on one GPU, in GB/s, beside what its path should carry."""

@@ -1,17 +1,23 @@
 """The machine as a drawing: its branches, and the paths between its parts."""
 
+from collections.abc import Iterator
 from itertools import combinations, product
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from auditor import wording
+from auditor.audit.bonds import Bond, bonds
 from auditor.audit.report import LinkRow, Report
+from auditor.checks import CHECKS
 from auditor.facts import attempt
 from auditor.model import pci
-from auditor.model.machine import Machine
+from auditor.model.machine import Identity, Machine
 from auditor.model.parts import Link, Part
 from auditor.model.quirks import Trait, has
+from auditor.model.results import Area
+from auditor.model.roster import roster
+from auditor.model.slots import slots_of
 
 _HOP_CHECKS = ("gpu-lost", "pcie-width", "pcie-speed", "pcie-slot-limit", "pcie-errors")
 
@@ -27,6 +33,10 @@ class Branch(Struct):
     faults: list[str] = []  # The checks that its link fails.
     children: "list[Branch]" = []
     link_known: bool = True
+    findings: list[str] = []  # Every check that it fails, the gravest first.
+    severity: str | None = None
+    subjects: list[str] = []  # The results' subjects that it stands for.
+    free_slots: list[str] = []
 
 
 class Path(Struct):
@@ -41,6 +51,8 @@ class Topology(Struct):
     names: dict[str, str]
     paths: list[Path]
     gpus: list[str] = []  # Which of the names are GPUs.
+    bonds: list[Bond] = []
+    missing: list[Branch] = []  # GPUs that were here, and are gone.
 
 
 def topology(machine: Machine, report: Report) -> Topology:
@@ -49,9 +61,13 @@ def topology(machine: Machine, report: Report) -> Topology:
         Path(a.subject, b.subject, attempt(machine.path, a, b))
         for a, b in (*combinations(machine.gpus, 2), *product(machine.gpus, others))
     ]
+    tree, missing = _branches(machine, report), _missing(machine, report)
+    _mark([*tree, *missing], report)
     return Topology(
         schema=1,
-        tree=_branches(machine, report),
+        tree=tree,
+        bonds=list(bonds(machine, report)),
+        missing=missing,
         names={part.subject: part.label for part in (*machine.gpus, *others)},
         paths=paths,
         gpus=[gpu.subject for gpu in machine.gpus],
@@ -75,7 +91,8 @@ def _place(socket: int | None, node: int | None) -> _Place:
 def _socket(socket: int, machine: Machine) -> Branch:
     nodes = [str(node) for node in machine.cpu_nodes if attempt(machine.socket_of_node, node) == socket]
     caption = f"NUMA {'node' if len(nodes) == 1 else 'nodes'} {', '.join(nodes)}" if nodes else None
-    return Branch("socket", _place(socket, None).name, model=caption)
+    subjects = [f"socket{socket}", *(f"node{node}" for node in nodes)]
+    return Branch("socket", _place(socket, None).name, model=caption, subjects=subjects)
 
 
 def _branches(machine: Machine, report: Report) -> list[Branch]:
@@ -98,7 +115,49 @@ def _branches(machine: Machine, report: Report) -> list[Branch]:
         if not part.links or part.links[0].owner is not part:
             above.children.append(leaf := _leaf(part))
             leaf.link, leaf.faults = "NVLink/C2C" if part.coherent else "", faults.get(part.subject, [])
+    for slot in (each for each in slots_of(machine) if each.free and each.is_sure):
+        place = _place(slot.socket, None)
+        above = hops.get(slot.switch or "") or places.setdefault(place, Branch("socket", place.name))
+        above.free_slots.append(
+            ", ".join(filter(None, [slot.words, wording.link(slot.generation, slot.width)]))
+        )
     return [places[place] for place in sorted(places)]
+
+
+def _missing(machine: Machine, report: Report) -> list[Branch]:
+    here, before = (
+        {gpu.subject for gpu in machine.gpus},
+        {gpu.address: gpu for gpu in roster(machine).vanished},
+    )
+    gone = [
+        f.subject for f in report.findings if f.check == "gpu-lost" and f.subject not in (*here, "machine")
+    ]
+    return [
+        Branch("gpu", "GPU", address, gpu.slot, gpu.name, subjects=[address])
+        for address in gone
+        for gpu in [before.get(address) or Identity(address)]
+    ]
+
+
+def walk(branches: list[Branch]) -> Iterator[Branch]:
+    for branch in branches:
+        yield branch
+        yield from walk(branch.children)
+
+
+def _mark(tree: list[Branch], report: Report) -> None:
+    drawn = {subject: branch for branch in walk(tree) for subject in branch.subjects}
+    for finding in report.findings:
+        # A failed fan or a port with ACS is not drawn, so those that suffer are marked. Advice on the whole
+        # machine's design marks nothing.
+        is_of_design = finding.subject == "machine" and CHECKS[finding.check].area in (
+            Area.PLACEMENT,
+            Area.HOST,
+        )
+        subjects = [finding.subject] if finding.subject in drawn else [] if is_of_design else finding.affects
+        for branch in (drawn[subject] for subject in subjects if subject in drawn):
+            branch.severity = branch.severity or finding.severity.value
+            branch.findings += [finding.check] * (finding.check not in branch.findings)
 
 
 def _hop(link: Link, row: LinkRow, faults: dict[str, list[str]]) -> Branch:
@@ -106,12 +165,20 @@ def _hop(link: Link, row: LinkRow, faults: dict[str, list[str]]) -> Branch:
     branch.port = link.port.address if link.port else None
     branch.link, branch.link_known = text or "link unknown", bool(text)
     subjects = dict.fromkeys([link.subject, branch.address or link.subject])
+    branch.subjects = list(subjects)
     branch.faults = [check for subject in subjects for check in faults.get(subject, ())]
     return branch
 
 
 def _leaf(part: Part) -> Branch:
-    return Branch(part.kind.value, part.name or part.noun, part.address, part.slot, part.model.maybe)
+    return Branch(
+        part.kind.value,
+        part.name or part.noun,
+        part.address,
+        part.slot,
+        part.model.maybe,
+        subjects=[part.subject],
+    )
 
 
 def _switch(link: Link) -> Branch:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import moving
 from auditor.checks.base import Case, Input, check, gpu_server, whole
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed
 from auditor.facts import Missing
@@ -41,14 +42,19 @@ def root_port_balance(machine: Machine, case: Case) -> Verdict | None:
             f"{len(machine.gpus)} GPUs are spread evenly over {wording.count(len(counts), 'root port')}."
         )
     (crowded, most), *_, (roomy, fewest) = counts.most_common()
+    served = {
+        address: [
+            gpu for gpu, port in zip(machine.gpus, ports, strict=True) if port and port.address == address
+        ]
+        for address in (crowded, roomy)
+    }
+    names = [wording.listed((gpu.label for gpu in gpus), 4) for gpus in served.values()]
     return failed(
-        f"Root port {crowded} serves {most} GPUs, and {roomy} only {fewest}.",
-        f"Move a GPU from {crowded} to {roomy}.",
+        f"One root port ({crowded}) serves {most} GPUs, {names[0]}; another ({roomy}) serves "
+        f"only {names[1]}.",
+        moving.beside(served[crowded][-1], served[roomy][0], machine),
         brief=f"one root port has {most} GPUs, another {fewest}",
-    ).on(
-        "machine",
-        [gpu for gpu, port in zip(machine.gpus, ports, strict=True) if port and port.address == crowded],
-    )
+    ).on("machine", served[crowded])
 
 
 @check(
@@ -86,7 +92,9 @@ def gpu_balance(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The GPUs are unevenly spread: {spread}. "
         "Work on the other socket reaches them across the socket link.",
-        "Move GPUs to the other socket's slots, or keep jobs on their GPUs' socket with `dl-audit pin`.",
+        moving.to_another_socket(
+            min(placed, key=lambda each: len(placed[each])), len(crowded) - len(roomy), machine
+        ),
         *(gpu.function.numa_node for gpu in machine.gpus),
         brief=f"one socket has {len(crowded)} GPUs, another {len(roomy)}",
     ).on("machine", crowded)

@@ -58,6 +58,7 @@ class Judged(NamedTuple):
     verdict: Verdict
 
 
+_IN_A_GUEST = "In a virtual machine, only another instance type changes this."
 S = TypeVar("S", bound=Subject)
 Judgement = Verdict | Iterable[Verdict] | None  # None: the check does not apply.
 
@@ -108,7 +109,7 @@ class Check:
     def _result(self, verdict: Verdict, item: Subject, case: Case) -> Result:
         fails = verdict.outcome == "fail"
         affects = list(item.affects if verdict.affects is None else verdict.affects)
-        needs = None
+        needs, action = None, verdict.action or self.action if fails else None
         if verdict.missing is not None:
             verdict, needs = wants.in_the_vendors_terms(verdict, verdict.missing, affects, case.machine)
         return Result(
@@ -119,19 +120,23 @@ class Check:
             subject=verdict.subject or item.subject,
             affects=affects,
             message=verdict.message,
-            remedy=verdict.remedy,
+            remedy=_IN_A_GUEST if action is Action.REDESIGN and case.machine.is_guest else verdict.remedy,
             evidence=[Evidence(f.source, f.name, _shown(f.maybe)) for f in verdict.evidence if f.known],
             brief=verdict.brief,
-            action=verdict.action or self.action if fails else None,
+            action=action,
             lasts=verdict.lasts or self.lasts if fails else None,
             amount=verdict.amount,
             needs=needs,
+            steps=list(verdict.steps),
+            commands=[command for step in verdict.steps for command in step.commands],
         )
 
 
 def _shown(value: object) -> str:
     if isinstance(value, frozenset):
-        return ", ".join(sorted(map(_shown, value)))
+        return ", ".join(sorted(map(_shown, value))) or "none"
+    if isinstance(value, tuple):
+        return ", ".join(map(_shown, value))
     return str(value.value if isinstance(value, Enum) else value)
 
 

@@ -1,6 +1,7 @@
 """GPUs and CPUs that run slowly with nothing hot or braked to explain it."""
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
 from auditor.checks.symptoms import SLOWS_ITS_WORK
 from auditor.checks.verdict import WARNING, Verdict, failed, passed, unknown_because
@@ -123,17 +124,16 @@ def _while_busy(gpu: Part, states: list[GpuState], clock: int, case: Case) -> Ve
     return failed(
         f"{gpu.where} is busy at {clock} MHz, and {of_what} {due}: it is {1 - clock / due:.0%} "
         f"slower. {cause}.",
-        f"Unlock it with `{gpu.unlock_command}`. Declare a deliberate lock as intended_megahertz."
+        f"Unlock it. If it is meant, add `intended_megahertz = {clock}` {advice.CONFIGURATION}."
         if is_locked
-        else f"See that its clock is not locked, with `{gpu.unlock_command}`. {_UNSTICK}"
-        if gpu.unlock_command
-        else _UNSTICK,
+        else f"See that its clock is not locked. {_UNSTICK}",
         states[-1].megahertz,
         card.max_megahertz,
         states[-1].reasons,
         states[-1].watts,
         brief=f"{gpu.label} {'is locked' if is_locked else 'runs'} at {clock} of {due} MHz",
         action=Action.CONFIGURE if is_locked else None,
+        steps=advice.unlock_clock(gpu),
     )
 
 
@@ -185,10 +185,10 @@ def cpu_clock(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The CPUs are held to {clock.limit} of {clock.top} MHz by {cause}, so data loaders and "
         f"kernel launches run up to {1 - clock.limit / clock.top:.0%} slower.",
-        f"Run `sudo cpupower frequency-set -g performance -u {clock.top}MHz`. If the cap stays, look "
-        "at the power profile in the BIOS, and at the BMC's power cap.",
+        "Lift the cap. If it stays, look at the power profile in the BIOS, and at the BMC's power cap.",
         checkup.cpu_clock.map(lambda each: f"{each.limit} MHz"),
         brief=f"the CPUs are held to {clock.limit} of {clock.top} MHz",
+        steps=advice.as_root("Lift it", [f"cpupower -c all frequency-set -g performance -u {clock.top}MHz"]),
     )
 
 

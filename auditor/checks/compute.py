@@ -92,9 +92,13 @@ def _wrong(gpu: Part, own: Compute, right: str, wrong: int, total: int) -> Verdi
         "for the same work.",
         _REPLACE,
         Fact(right, "load", "the usual checksum"),
-        *(Fact(str(own.answers[name]), "load", f"multiprocessor {name}") for name in culprits[:3]),
+        *(Fact(_counted(own.answers[name]), "load", f"multiprocessor {name}") for name in culprits[:3]),
         brief=f"{gpu.label} gives wrong answers",
     )
+
+
+def _counted(answers: dict[str, int]) -> str:
+    return ", ".join(f"{blocks} x {checksum}" for checksum, blocks in answers.items())
 
 
 def _rate(gpu: Part, own: Compute, others: dict[Part, Compute], case: Case) -> Verdict | None:

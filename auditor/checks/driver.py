@@ -1,7 +1,7 @@
 """Whether the GPUs' driver works."""
 
 from auditor import wording
-from auditor.checks import startup
+from auditor.checks import advice, startup
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.verdict import (
     CRITICAL,
@@ -26,6 +26,7 @@ from auditor.model.vendor import Feature
 ON_THE_HOST = "Run on the host, outside any job or container."
 _REBOOT = "Drain the node, save `nvidia-bug-report.sh`, and reboot."
 _RESTART_CONTAINER = "This is usually a container that has lost its devices: restart it."
+_RESET = "Drain the GPU and reset it."
 _WEDGED = (Fault.HUNG, Fault.CRASHED)
 _OUT_OF_SIGHT = (Fault.UNREACHABLE, Fault.INTERNAL)
 
@@ -141,11 +142,12 @@ def _complaint(gpu: Part) -> Verdict:
         "It holds the GPU's records of errors and bad memory. Power-cycle the node; if the "
         "warning stays, ask the card's maker to flash it anew."
         if is_inforom
-        else f"Look for Xids in `sudo dmesg`. {_reset(gpu)}",
+        else f"Look for Xids in `sudo dmesg`. {_RESET}",
         complaint,
         brief=f"{gpu.label} {complaint.value.value}",
         severity=WARNING,
         action=Action.SERVICE if is_inforom else Action.RESET_GPU,
+        steps=[] if is_inforom else advice.reset(gpu),
     )
 
 
@@ -197,7 +199,8 @@ def _not_running(gpus: list[Part], driver: Driver) -> Verdict:
     return failed(
         f"NVIDIA's driver is not running{f'; the GPUs are bound to {others}' if others else ''}. "
         "CUDA cannot be used.",
-        "Install NVIDIA's driver, blacklist nouveau, and reboot. With Secure Boot, sign the module.",
+        f"Install NVIDIA's driver{', blacklist nouveau,' if 'nouveau' in others else ''} and reboot. "
+        "If it is installed, `sudo modprobe nvidia` says why it does not load.",
         *(gpu.function.driver for gpu in gpus[:1]),
         driver.detail,
         brief="NVIDIA's driver is not running",
@@ -206,17 +209,14 @@ def _not_running(gpus: list[Part], driver: Driver) -> Verdict:
     )
 
 
-def _reset(gpu: Part) -> str:
-    return f"Drain it, run `dl-audit pause 300`, then `{gpu.reset_command}`."
-
-
 def _trouble_with(gpu: Part, fault: Fault) -> Verdict:
     if fault is Fault.RESET_REQUIRED:
         return failed(
             f"{gpu.where} needs a reset.",
-            _reset(gpu),
+            _RESET,
             brief=f"{gpu.label} needs a reset",
             action=Action.RESET_GPU,
+            steps=advice.reset(gpu),
         )
     return failed(
         f"The NVIDIA driver is {fault.value} when it is asked about {gpu.where}.",
@@ -235,7 +235,7 @@ def _recovery_request(gpu: Part, case: Case) -> Verdict | None:
     if recovery is Recovery.NONE or is_for_remap:
         return None
     action = RECOVERY_ACTIONS[recovery]
-    remedies = {Action.REBOOT: _REBOOT, Action.RESET_GPU: _reset(gpu)}
+    remedies = {Action.REBOOT: _REBOOT, Action.RESET_GPU: _RESET}
     return failed(
         f"The driver says that {gpu.where} needs {recovery.value}.",
         remedies.get(action, "Stop the jobs that use several GPUs, and audit again."),
@@ -243,4 +243,5 @@ def _recovery_request(gpu: Part, case: Case) -> Verdict | None:
         brief=f"{gpu.label} needs {recovery.value}",
         severity=CRITICAL if recovery in (Recovery.REBOOT, Recovery.BUS_RESET) else WARNING,
         action=action,
+        steps=advice.reset(gpu) if action is Action.RESET_GPU else [],
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, data_links
 from auditor.checks.verdict import (
     CRITICAL,
@@ -68,8 +69,8 @@ def _counted(link: Link, name: str, value: float) -> Fact[float]:
     return Fact(round(value), "counters", f"{link.subject} {name}")
 
 
-def _reseat(link: Link) -> str:
-    return f"Reseat or replace the riser or cable{f' below port {link.port.address}' if link.port else ''}."
+def _reseat(link: Link, case: Case) -> str:
+    return f"Reseat {advice.hop(link, case.machine)}. Replace the riser or cable if the errors go on."
 
 
 @check(
@@ -114,7 +115,7 @@ def _fatal(link: Link, logged: list[LoggedErrors], case: Case) -> Verdict | None
     outcome = "and the kernel could not recover it" if is_down else "and the log shows no recovery"
     return failed(
         f"{link.name} has had a fatal error in this boot, {outcome}. It serves {link.served}.",
-        f"Drain the node and power-cycle it. {_reseat(link)}",
+        f"Drain the node and power-cycle it. {_reseat(link, case)}",
         quoted(events[0]),
         brief="a fatal PCIe error",
         severity=CRITICAL if is_down else WARNING,
@@ -141,7 +142,7 @@ def _new_uncorrectable(link: Link, counters: _Counters, case: Case) -> Verdict |
     errors = wording.count(new, "new uncorrectable error")
     return failed(
         f"{link.name} has had {errors}. It serves {link.served}.",
-        f"Drain the node. {_reseat(link)}",
+        f"Drain the node. {_reseat(link, case)}",
         _counted(link, "new uncorrectable errors", new),
         brief=errors,
         severity=CRITICAL,
@@ -163,7 +164,7 @@ def _storm(link: Link, counters: _Counters, logged: list[LoggedErrors], case: Ca
             return failed(
                 f"{link.name} has at least {rate:.0f} {name} a minute; up to {limit} is normal. "
                 f"It serves {link.served}.",
-                _reseat(link),
+                _reseat(link, case),
                 _counted(link, f"{name} a minute", rate),
                 brief=f"{rate:.0f} {name} a minute",
             )

@@ -1,6 +1,7 @@
 """NVLinks, and the NVSwitch fabric."""
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, gpu_server, gpus_with
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import (
@@ -82,6 +83,7 @@ def nvlink(gpu: Part, case: Case) -> Verdict | None:
             # Links that lead to switches stay up when another GPU is lost.
             aspect=Aspect.NONE if _is_switched(gpu, case) else Aspect.MISSING_GPU,
             amount=expected,
+            steps=advice.step("List its links", advice.for_gpu(gpu.vendor.commands.show_fabric_links, gpu)),
         )
     return (
         _growing_errors(gpu, case)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, gpu_server, whole
 from auditor.checks.heat import with_reading
 from auditor.checks.symptoms import Reach, symptoms
@@ -137,7 +138,7 @@ def fan_curve(gpu: Part, case: Case) -> Verdict | None:
     """A GPU is at 80 °C or throttling while its turning fan has 20 points or more to spare.
 
     Cost: clock speed is traded for quiet.
-    Remedy: set a steeper fan curve, or give control back to the driver.
+    Remedy: run its fans faster, or lower its power limit. `dl-audit now` gives the commands.
     Benign when: the machine stands in an office, and quiet matters more.
     """
     if not (strained := _under_strain(gpu, case)):
@@ -150,15 +151,16 @@ def fan_curve(gpu: Part, case: Case) -> Verdict | None:
         return passed(f"Its fan is at {speed}%, with little to spare.")
     manual = case.window.health(gpu.subject).manual_fans
     control = {True: " Fan control is manual.", False: " Fan control is automatic.", None: ""}[manual.maybe]
+    or_else, steps = advice.cooling(gpu, case.window, by_fan=True)
     return failed(
         f"{gpu.where} is {_condition(state)} with its fan at only {speed}%.{control}",
-        "Give fan control back to the driver, or raise the fixed speed."
-        if manual.maybe
-        else "Set a steeper fan curve, or a fixed speed of 85% or more while training.",
+        f"{'Raise the fixed speed of its fans to' if manual.maybe else 'Run its fans at'} "
+        f"{advice.FAN_PERCENT}% while training.{or_else}",
         state.celsius,
         state.fan_percents,
         manual,
         brief=f"{gpu.label} is hot with its fan at {speed}%",
+        steps=steps,
     )
 
 
@@ -224,11 +226,13 @@ def airflow(machine: Machine, case: Case) -> Iterator[Verdict]:
         return
     for gpu, symptom in suffering.items():
         remedy = "Clear dust and obstructions, and leave a gap between cards. Then suspect its thermal paste."
+        meanwhile, steps = advice.cooling(gpu, case.window, by_fan=False)
         yield failed(
             f"{gpu.where} is {symptom}.",
-            remedy,
+            remedy + meanwhile,
             case.window.latest(gpu.subject).celsius,
             brief=f"{gpu.label} is {symptom}",
+            steps=steps,
         ).on_part(gpu)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import fmean, median
 from typing import TypeVar
 
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, driven_gpus, gpu_server
 from auditor.checks.loaded import unproven_cooling
 from auditor.checks.symptoms import SLOWS_ITS_WORK, Reach, symptoms
@@ -18,7 +19,7 @@ from auditor.checks.verdict import (
     unknown_because,
 )
 from auditor.facts import Fact, Missing, reaches, require, require_if_offered
-from auditor.model.driver import GpuState, Throttle
+from auditor.model.driver import THERMAL, GpuState, Throttle
 from auditor.model.gathering import UNDER_LOAD
 from auditor.model.log import Logged
 from auditor.model.machine import Machine
@@ -30,6 +31,7 @@ MEMORY_LEAD_CELSIUS = 10  # How far a sound card's memory runs above its core.
 NEARLY_HOT_CELSIUS = 10
 CLEARLY_COOL_CELSIUS = 5
 OUTLIER_SAMPLES = 3
+_HINDRANCES = THERMAL | {Throttle.POWER_BRAKE, Throttle.HARDWARE_SLOWDOWN}
 
 
 def with_reading(states: list[GpuState], reading: Callable[[GpuState], Fact[T]]) -> list[GpuState]:
@@ -46,11 +48,22 @@ def _hottest(gpu: Part, case: Case) -> GpuState:
     )
 
 
-def clock_lost(gpu: Part, state: GpuState) -> str:
-    now, top = state.megahertz.maybe, gpu.card.max_megahertz.maybe
-    if not (now and top and now < top):
+def clock_lost(gpu: Part, state: GpuState, case: Case) -> str:
+    """Not against its top clock, which a sound GPU at its power cap is well under."""
+
+    def unhindered(part: Part) -> list[int]:
+        states = (each for each in case.window.history(part.subject) if each.is_busy and each.megahertz.known)
+        return [each.megahertz.value for each in states if _HINDRANCES.isdisjoint(each.reasons.maybe or ())]
+
+    if not (now := state.megahertz.maybe):
         return ""
-    return f" Its clock is {now} of {top} MHz ({1 - now / top:.0%} down)."
+    theirs = [clocks[-1] for peer in case.machine.peers(gpu) if (clocks := unhindered(peer))]
+    due, whose = (
+        median(theirs or unhindered(gpu) or [0]),
+        "the other GPUs' " if theirs else "its unthrottled ",
+    )
+    against = f", {1 - now / due:.0%} under {whose}{due:.0f}" if now < 0.99 * due else ""
+    return f" Its clock is {now} MHz{against}."
 
 
 @check(
@@ -87,13 +100,15 @@ def hot(gpu: Part, case: Case) -> Verdict:
     memory_leads = state.memory_celsius.known and state.memory_celsius.value > celsius + MEMORY_LEAD_CELSIUS
     if no_margin and celsius < hot_celsius and memory_leads:
         return _hot_part(gpu, state, "memory", state.memory_celsius, ", at its own limit", state.margin)
+    meanwhile, steps = advice.cooling(gpu, case.window, by_fan=False)
     return failed(
         f"{gpu.where} is at {celsius} °C{_own_limit(gpu, state)}.",
-        "Check the airflow, the fans and the inlet temperature.",
+        f"Check the airflow, the fans and the inlet temperature.{meanwhile}",
         state.celsius,
         card.core_limit,
         state.margin,
         brief=f"{gpu.label} is at {celsius} °C",
+        steps=steps,
     )
 
 
@@ -168,24 +183,33 @@ def thermal_throttle(gpu: Part, case: Case) -> Verdict:
     heat = f" at {state.celsius.value} °C" if state.celsius.known else ""
     message = (
         f"{gpu.where} is in {'hardware' if hardware else 'software'} thermal "
-        f"slowdown{heat}.{clock_lost(gpu, state)}"
+        f"slowdown{heat}.{clock_lost(gpu, state, case)}"
     )
     if window.seconds >= 1:
         message += f" It was throttled for {share * window.seconds:.0f} of {window.seconds:.0f} s."
-    if state.celsius.known and state.celsius.value < case.limits.hot_celsius - CLEARLY_COOL_CELSIUS:
-        memory = f" ({state.memory_celsius.value} °C)" if state.memory_celsius.known else ""
-        message += f" The core is cool, so it is probably the memory{memory} or a hot spot."
+    meanwhile, steps = advice.cooling(gpu, case.window, by_fan=False)
     return failed(
-        message,
-        "Check the fans and the airflow. Until they are mended, lower the power limit with "
-        f"`{gpu.power_limit_command('WATTS')}`.",
+        message + _if_the_core_is_cool(state, case.limits.hot_celsius),
+        f"Check the fans and the airflow.{meanwhile}",
         state.reasons,
         state.celsius,
         state.megahertz,
         gpu.card.max_megahertz,
         brief=f"{gpu.label} is throttling{heat}",
         severity=CRITICAL if hardware or sustained else WARNING,
+        steps=steps,
     )
+
+
+def _if_the_core_is_cool(state: GpuState, hot_celsius: float) -> str:
+    cool, memory = hot_celsius - CLEARLY_COOL_CELSIUS, state.memory_celsius.maybe
+    if not state.celsius.known or state.celsius.value >= cool:
+        return ""
+    if memory is None:
+        return " The core is cool, so it is probably the memory or a hot spot."
+    if memory >= cool:
+        return f" The core is cool, so it is probably the memory ({memory} °C)."
+    return " The core and the memory are cool, so it is a hot spot, a regulator or a faulty sensor."
 
 
 @check(

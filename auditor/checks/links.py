@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from auditor import wording
+from auditor.checks import advice, moving
 from auditor.checks.base import Case, Input, check, data_links, whole
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, unknown_without
@@ -27,11 +28,8 @@ def _cost(link: Link, got: tuple[int | None, int | None], could: tuple[int | Non
     return f" {link.served} {verb} {speeds[0]:.1f} of {speeds[1]:.1f} GB/s."
 
 
-def _reseat(link: Link) -> str:
-    if link.owner:
-        return f"Reseat {link.owner.where} and its riser or cable."
-    port = f"port {link.port.address}" if link.port else "the port above"
-    return f"Reseat the riser or cable between {port} and the switch."
+def _reseat(link: Link, case: Case) -> str:
+    return f"Reseat {advice.hop(link, case.machine)}."
 
 
 def _drives_only(link: Link) -> bool:
@@ -61,7 +59,7 @@ def link_width(link: Link, case: Case) -> Verdict:
         message = f"{link.owner.where} has fallen off the bus: it reads as all ones."
         return failed(
             message,
-            _reseat(link),
+            _reseat(link, case),
             brief=f"{link.owner.label} has fallen off the bus",
             severity=WARNING if _drives_only(link) else CRITICAL,
         )
@@ -79,7 +77,7 @@ def link_width(link: Link, case: Case) -> Verdict:
     if loaded and loaded.width < possible:
         idle = False  # It was as narrow when awake, so idling is not the cause.
     severity = WARNING if one_end or idle or _drives_only(link) else CRITICAL
-    support, remedy = f"both ends support x{possible}", _reseat(link)
+    support, remedy = f"both ends support x{possible}", _reseat(link, case)
     if link.in_guest:
         support, remedy = (
             f"the GPU supports x{possible}",
@@ -103,6 +101,7 @@ def link_width(link: Link, case: Case) -> Verdict:
         brief=f"{link.short_name} runs at x{width} of x{possible}",
         severity=severity,
         action=Action.WATCH if link.in_guest else None,
+        steps=[] if link.in_guest else advice.show_link(link),
     )
 
 
@@ -132,7 +131,7 @@ def link_speed(link: Link, case: Case) -> Verdict:
     verb, when = ("ran", " when last awake") if is_remembered else ("runs", "")
     if generation >= possible:
         return passed(f"Runs at Gen{generation}{when}.")
-    width, remedy = now.width.maybe, f"Set the slot's speed to Auto in the BIOS. {_reseat(link)}"
+    width, remedy = now.width.maybe, f"Set the slot's speed to Auto in the BIOS. {_reseat(link, case)}"
     message = f"{link.name} {verb} at Gen{generation}{when}; both ends support Gen{possible}."
     message += _cost(link, (generation, width), (possible, width))
     evidence: list[Fact[object]] = [working, link.device_generation, link.port_generation]
@@ -153,6 +152,7 @@ def link_speed(link: Link, case: Case) -> Verdict:
         *evidence,
         brief=f"{link.short_name} runs at Gen{generation} of Gen{possible}",
         severity=WARNING if _drives_only(link) else CRITICAL,
+        steps=advice.show_link(link),
     )
 
 
@@ -221,10 +221,7 @@ def _too_slow_for(link: Link, parts: list[Part], case: Case) -> Verdict:
         f"{link.name} can carry only {capacity} ({capacity.bandwidth:.1f} GB/s); "
         f"{names} could use {demand} ({demand.bandwidth:.1f} GB/s)."
     )
-    remedy = (
-        f"Move {names} to an x{demand.width} slot that is wired to the CPU, "
-        "and check lane sharing in the BIOS."
-    )
+    remedy = moving.to_a_wider_slot(link, parts, demand.width, case.machine)
     if link.is_chipset_uplink and (others := [part.label for part in link.serves if part not in parts]):
         message += f" It also serves {wording.listed(others)}."
     if not narrow:

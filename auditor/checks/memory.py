@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, gpus_with
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import (
@@ -20,6 +21,8 @@ from auditor.model.gathering import LIVE
 from auditor.model.parts import Part
 from auditor.model.results import Action, Area, Lasts
 from auditor.model.vendor import Feature
+
+_RESET = "Drain the GPU and reset it."
 
 
 @check(
@@ -70,10 +73,6 @@ def memory_errors(gpu: Part, case: Case) -> Iterator[Verdict]:
         yield passed("0 uncorrectable errors, and no remap pending.")
 
 
-def _reset(gpu: Part) -> str:
-    return f"Drain the GPU, run `dl-audit pause 300`, and reset it with `{gpu.reset_command}`."
-
-
 def _worn_out(gpu: Part, health: GpuHealth) -> Verdict | None:
     for flag, what in (
         (health.remap.map(lambda remap: remap.failed), "could not take bad memory out of use"),
@@ -95,9 +94,10 @@ def _errors(gpu: Part, health: GpuHealth, case: Case) -> Verdict | None:
     if count := health.uncorrected_errors.maybe:
         return failed(
             f"{gpu.where} has had {wording.count(count, 'uncorrectable ECC error')} in this boot.",
-            f"{_reset(gpu)} Have it replaced if they return.",
+            f"{_RESET} Have it replaced if they return.",
             health.uncorrected_errors,
             brief=f"{gpu.label} has {wording.count(count, 'ECC error')}",
+            steps=advice.reset(gpu),
         )
     rate = case.window.rate(lambda checkup: checkup.health(gpu.subject).corrected_errors.maybe)
     if rate and rate > case.limits.corrected_errors_per_minute:
@@ -117,8 +117,9 @@ def _pending(gpu: Part, health: GpuHealth) -> Verdict | None:
     if health.repair_pending.maybe:
         return failed(
             f"{gpu.where} has a bad memory channel or processing cluster, which its next reset will replace.",
-            _reset(gpu),
+            _RESET,
             health.repair_pending,
+            steps=advice.reset(gpu),
             brief=f"{gpu.label} needs a reset to repair itself",
             severity=WARNING,
         )
@@ -128,9 +129,12 @@ def _pending(gpu: Part, health: GpuHealth) -> Verdict | None:
     precaution = remap is not None and remap.correctable > 0 and not remap.uncorrectable
     return failed(
         f"{gpu.where} has {'weak' if precaution else 'bad'} memory that stays in use until the GPU is reset.",
-        _reset(gpu),
+        "Nothing is urgent: the next reboot, or a reset between jobs, takes it out of use."
+        if precaution
+        else _RESET,
         health.remap,
         health.retirement_pending,
+        steps=[] if precaution else advice.reset(gpu),
         brief=f"{gpu.label} needs a reset to remap",
         severity=INFO if precaution else WARNING,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, loaded_gpus, untested
 from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
@@ -52,11 +53,12 @@ def _judge(gpu: Part, test: MemoryTest, others: list[MemoryTest], case: Case) ->
     return failed(
         f"The memory of {gpu.where} carries {test.speed:.0f} GB/s; its bus and clock should carry "
         f"{test.peak:.0f}.",
-        f"See that its clock is not locked, with `nvidia-smi -i {gpu.subject} -rmc`, and that it is not hot.",
+        "See that its clock is not locked, and that it is not hot.",
         Fact(test.bus_bits, "load", "bus width in bits"),
         Fact(test.kilohertz // 1000, "load", "memory clock in MHz"),
         brief=f"the memory of {gpu.label} carries {test.speed / test.peak:.0%} of its peak",
         severity=WARNING,
+        steps=advice.as_root("Unlock it", advice.for_gpu(gpu.vendor.commands.unlock_memory_clock, gpu)),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, gpu_server, gpus
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, INFO, WARNING, Verdict, failed, passed, quoted, unknown_without
@@ -46,16 +47,20 @@ def acs(machine: Machine, case: Case) -> Iterator[Verdict]:
         elif not peering.redirects(control.value):
             verdict = passed("It lets peer traffic through.")
         else:
-            fix = f"Turn ACS off in the BIOS, or run `setpci -s {address} ECAP_ACS+6.w=0000` at every boot."
+            is_meant, clear = isolates or machine.is_guest, [f"setpci -s {address} ECAP_ACS+6.w=0000"]
+            steps = advice.as_root("Clear it", clear) + advice.at_every_boot(
+                "Keep it clear over a reboot", address, clear
+            )
             verdict = failed(
                 f"Switch port {address} sends peer traffic of "
                 f"{wording.listed(part.label for part in parts)} through "
                 f"the CPU (ACS control {control.value:#06x}), which slows NCCL or hangs it.",
                 "It looks deliberate here: leave it, and check it with `rdma_topo check`."
-                if isolates or machine.is_guest
-                else fix,
+                if is_meant
+                else "Turn ACS off in the BIOS, or clear it on each port.",
                 control.map(hex),
                 brief="ACS sends peer traffic through the CPU",
+                steps=[] if is_meant else steps,
                 severity=INFO if isolates else WARNING,
             )
         yield verdict.on(address, parts)

@@ -23,6 +23,13 @@ def _is_close(machine: Machine, gpu: Part, near: Near) -> bool:
     return near.path in UNDER_SWITCH or (bool(near.same_socket) and not machine.is_behind_switch(gpu))
 
 
+def _beside(gpu: Part, machine: Machine) -> str:
+    socket = machine.known_socket(gpu)
+    if attempt(machine.is_behind_switch, gpu):
+        return f"under the switch of {gpu.in_its_slot}"
+    return f"on the socket of {gpu.in_its_slot}" if socket is None else f"on socket {socket}"
+
+
 def _has_nic_on_switch(machine: Machine, gpu: Part) -> bool:
     return any(near.path in UNDER_SWITCH for near in (attempt(machine.neighbours, gpu, Kind.NIC) or [])[:1])
 
@@ -57,8 +64,7 @@ def nic_placement(gpu: Part, case: Case) -> Verdict | None:
     return failed(
         f"The data NIC nearest to {gpu.where} is {near.part.where}, {place} ({near.path}){contrast}. "
         "NCCL will copy through host memory or a neighbouring GPU instead of using GPUDirect RDMA.",
-        "Put a data NIC under the GPU's switch, or at least on its socket. If one was there, "
-        "see why it is gone.",
+        f"Put a data NIC {_beside(gpu, machine)}.{' If one was there, see why it is gone.' * odd_one_out}",
         Fact(
             near.path,
             near.part.function.parent.source or "nvidia-smi",
@@ -96,7 +102,7 @@ def nic_ratio(machine: Machine, case: Case) -> Verdict | None:
         machine.require_all(Kind.NIC)
     return failed(
         f"The machine has {ratio}, so training across nodes will wait for the network.",
-        "For training across nodes, add NICs of 25 Gb/s or more under the GPUs' switches.",
+        "For training across nodes, add NICs of 25 Gb/s or more beside the GPUs.",
         brief=ratio,
     ).on("machine", machine.gpus)
 
@@ -120,8 +126,11 @@ def nvme_placement(gpu: Part, case: Case) -> Verdict | None:
     if neighbours and _is_close(machine, gpu, neighbours[0]):
         return passed(f"{neighbours[0].part.label} is {neighbours[0].path}.")
     machine.require_all(Kind.DRIVE)
-    remedy = "For GPUDirect Storage, put an NVMe drive under each GPU's switch, or on its socket."
+    remedy = f"For GPUDirect Storage, put an NVMe drive {_beside(gpu, machine)}."
+    if not neighbours and machine.is_guest:
+        return None  # A virtual disk does not say what backs it.
     if not neighbours:
+        remedy = "For GPUDirect Storage, put NVMe drives beside the GPUs."
         return failed(
             f"The machine has {_no_drives(machine)} to feed its GPUs.", remedy, brief=_no_drives(machine)
         ).on("machine", machine.gpus)
@@ -153,6 +162,8 @@ def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
     remedy = "Give each socket an NVMe drive for training data."
     if not machine.drives:
         machine.require_all(Kind.DRIVE)
+        if machine.is_guest:
+            return
     if not machine.host.sockets.known:
         if not machine.drives:
             yield failed(f"The machine has {_no_drives(machine)}.", remedy, brief=_no_drives(machine))
@@ -172,7 +183,9 @@ def nvme_per_socket(machine: Machine, case: Case) -> Iterator[Verdict]:
             spinning = " The machine has only spinning disks." if machine.host.spinning_only.maybe else ""
             local = [gpu for gpu in machine.gpus if machine.known_socket(gpu) == socket]
             yield failed(
-                f"Socket {socket} has no NVMe drive.{spinning}", remedy, brief="the socket has no NVMe drive"
+                f"Socket {socket} has no NVMe drive.{spinning}",
+                "Give it one for training data.",
+                brief="the socket has no NVMe drive",
             ).on(f"socket{socket}", local)
 
 

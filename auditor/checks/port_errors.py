@@ -1,8 +1,10 @@
 """Data NICs' ports that flap, or receive errors."""
 
+import shlex
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check
 from auditor.checks.network import RESEAT, data_nics
 from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed, unknown_because
@@ -41,7 +43,7 @@ def nic_errors(nic: Part, case: Case) -> Iterator[Verdict]:
             where, evidence = f"Port {port} ({nic.place})", counted
             yield (
                 _growing(where, function.address, port, case)
-                or _old(where, counts, evidence)
+                or _old(where, port, counts, evidence)
                 or _quiet(function.address, port, counts, case)
             )
 
@@ -83,7 +85,7 @@ def _growing(where: str, address: str, port: str, case: Case) -> Verdict | None:
     )
 
 
-def _old(where: str, counts: PortErrors, evidence: Fact[object]) -> Verdict | None:
+def _old(where: str, port: str, counts: PortErrors, evidence: Fact[object]) -> Verdict | None:
     totals = {"down": counts.downs or 0, **counts.errors}
     told = [
         f"gone down {number} times" if kind == "down" else f"had {number} {kind} errors"
@@ -92,16 +94,19 @@ def _old(where: str, counts: PortErrors, evidence: Fact[object]) -> Verdict | No
     ]
     if not told:
         return None
+    adapter, _, number = port.rpartition(":")
+    reset = [shlex.join(["perfquery", "-R", "-C", adapter, "-P", number])] if counts.saturated else []
     now = "A counter is full, so new ones do not show." if counts.saturated else "They are not seen to grow."
     return failed(
         f"{where} has {wording.listed(told)} since its counters were reset. {now}",
-        "Reset them with `perfquery -R`, and audit again during a job."
+        "Reset them, and audit again during a job."
         if counts.saturated
         else "Audit again during a job, with `--window 60`.",
         evidence.map(lambda _: ", ".join(f"{kind} {number}" for kind, number in totals.items())),
         brief=f"a port has {told[0]}",
         severity=INFO,
         action=Action.WATCH,
+        steps=advice.as_root("Reset its counters", reset),
     )
 
 

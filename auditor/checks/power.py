@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import multimode
 
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, gpus_with, whole
 from auditor.checks.heat import clock_lost
 from auditor.checks.symptoms import SLOWS_ITS_WORK, Aspect, Reach, symptoms
@@ -52,7 +53,7 @@ def power_brake(gpu: Part, case: Case) -> Verdict:
     held = 2 * len(braked) > sum(state.reasons.known for state in states)
     return failed(
         f"The power supply or the BMC {'is holding' if held else 'briefly pulled'} the power brake on "
-        f"{gpu.where}.{clock_lost(gpu, braked[-1])}",
+        f"{gpu.where}.{clock_lost(gpu, braked[-1], case)}",
         "Check the power supplies, their feeds and the BMC's event log. The GPU is not at fault.",
         braked[-1].reasons,
         braked[-1].megahertz,
@@ -74,7 +75,7 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
     """The enforced power limit is under 90% of the default, or differs among GPUs of one model.
 
     Cost: the GPU holds a lower clock under load, and the others wait for it.
-    Remedy: restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
+    Remedy: restore the limit with the command that `dl-audit now` gives, or lift the cap in the BMC.
     Benign when: the cap is deliberate. Declare it as `intended_power_watts`.
     """
     enforced, default = case.window.health(gpu.subject).limit_watts, gpu.card.default_watts
@@ -87,17 +88,20 @@ def power_limit(gpu: Part, case: Case) -> Verdict:
         against = (
             f"its {'intended limit' if case.limits.intended_power_watts else 'default'} is {intended:.0f} W"
         )
-    elif abs(limit - usual) > 1 and abs(limit - intended) > 1:
+    elif abs(limit - usual) > 1 and not intended - 1 <= limit <= max(intended, default.maybe or 0) + 1:
         against, intended = f"the others of its model are at {usual:.0f} W", usual
     else:
         return passed(f"Limited to {limit:.0f} W.")
     return failed(
         f"{gpu.where} is limited to {limit:.0f} W; {against}.",
-        f"Run `{gpu.power_limit_command(f'{intended:.0f}')}`, or lift the cap in the BMC. "
-        "Declare a deliberate cap as intended_power_watts.",
+        f"Set it to {intended:.0f} W, or lift the cap in the BMC. If it is meant, add "
+        f"`intended_power_watts = {limit:.0f}` {advice.CONFIGURATION}.",
         enforced,
         default,
         brief=f"{gpu.label} is limited to {limit:.0f} of {intended:.0f} W",
+        steps=advice.as_root(
+            "Set its power limit", advice.for_gpu(gpu.vendor.commands.set_power_limit, gpu, intended)
+        ),
     )
 
 

@@ -36,7 +36,7 @@ def gpu_mixed(machine: Machine, case: Case) -> Verdict | None:
     return failed(
         f"The GPUs differ: {wording.listed(f'{number} x {kind}' for kind, number in kinds.items())}. "
         "Data-parallel steps wait for the slowest.",
-        "Keep each job on GPUs of one model, as `dl-audit pin` does.",
+        "Keep each job on GPUs of one model.",
         brief="the GPUs differ in model or memory",
     ).on("machine", gpus)
 
@@ -65,11 +65,13 @@ def host_memory(machine: Machine, case: Case) -> Verdict:
     ram, total = machine.host.memory, sum(gpu.card.memory.value for gpu in machine.gpus)
     ratio = ram.value / max(total, 1)
     sizes = f"{wording.size(ram.value)} of RAM for {wording.size(total)} of GPU memory ({ratio:.1f} times)"
-    if ratio >= max(case.limits.advised_memory_ratio, case.limits.min_memory_ratio):
+    # As the message rounds it: the kernel keeps a little of RAM that is sold as twice.
+    if ratio >= case.limits.min_memory_ratio and round(ratio, 1) >= case.limits.advised_memory_ratio:
         return passed(f"{sizes}.")
     return failed(
-        f"The machine has {sizes}. Three times, {wording.size(3 * total)}, is comfortable.",
-        f"Add RAM, to {wording.size(case.limits.advised_memory_ratio * total)} or more.",
+        f"The machine has {sizes}.",
+        f"Add RAM, to {wording.size(case.limits.advised_memory_ratio * total)} or more. "
+        f"Three times, {wording.size(3 * total)}, is comfortable.",
         ram,
         brief=f"{wording.size(ram.value)} of RAM for {wording.size(total)} on the GPUs",
         severity=WARNING if ratio < case.limits.min_memory_ratio else INFO,
@@ -134,15 +136,14 @@ def _judge_channels(socket: int, dimms: list[Dimm]) -> Verdict:
         and (len(filled) % 2 == 0 or len(channels) % len(filled) == 0)
     )
     details = wording.listed(
-        f"{name} {f'has {wording.size(size)}' if size else 'is empty'}" for name, size in odd.items()
+        f"channel {name} {f'has {wording.size(size)}' if size else 'is empty'}" for name, size in odd.items()
     )
     how_many, cost = "most", ""
     if len(filled) < len(channels):
         how_many = f"{len(channels) - len(odd)} of {len(channels)}"
         cost = f" Memory bandwidth is at most {len(filled) / len(channels):.0%} of what it could be."
     return failed(
-        f"On socket {socket}, {how_many} memory channels hold {wording.size(usual)}; "
-        f"channel {details}.{cost}",
+        f"On socket {socket}, {how_many} memory channels hold {wording.size(usual)}; {details}.{cost}",
         f"Fit or reseat DIMMs, starting at {next(dimm.locator for dimm in dimms if dimm.channel in odd)}.",
         brief="its memory channels are unevenly filled",
         severity=INFO if even else WARNING,
@@ -160,7 +161,7 @@ def cpu_capacity(machine: Machine, case: Case) -> Verdict:
     Benign when: the data needs no preparation, as with tokenised text.
     """
     host, gpus, limits = machine.host, len(machine.gpus), case.limits
-    remedy = "Enable all the cores and SMT in the BIOS, fit larger CPUs, or prepare data on the GPUs."
+    lacks_smt = host.threads.value == host.cores.value
     for fact, noun, least, severity in (
         (host.threads, "thread", limits.min_threads_per_gpu, WARNING),
         (host.cores, "core", limits.advised_cores_per_gpu, INFO),
@@ -172,7 +173,8 @@ def cpu_capacity(machine: Machine, case: Case) -> Verdict:
             )
             return failed(
                 message,
-                remedy,
+                f"{'Enable SMT and all cores in the BIOS, fit' if lacks_smt and noun == 'thread' else 'Fit'} "
+                "larger CPUs, or prepare data on the GPUs.",
                 fact,
                 brief=f"{wording.count(fact.value, noun)} for {wording.count(gpus, 'GPU')}",
                 severity=severity,

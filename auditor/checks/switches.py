@@ -93,7 +93,7 @@ def switch_depth(gpu: Part, case: Case) -> Verdict | None:
         f"{' > '.join(switch.address for switch in layers)}.",
         "The baseboard's layers are fixed."
         if machine.has_nvswitch
-        else "Move the GPUs to slots nearer the CPU.",
+        else "If the board has free slots nearer the CPU, move the GPUs there.",
         *(switch.parent for switch in layers),
         brief=f"{len(layers)} switch layers lie above a GPU",
         severity=INFO if machine.has_nvswitch else WARNING,

@@ -11,7 +11,7 @@ from auditor.checks.symptoms import Aspect
 from auditor.facts import Fact, Gap, Missing, unknown
 from auditor.model.log import Event
 from auditor.model.parts import Part
-from auditor.model.results import Action, Lasts, Outcome, Severity
+from auditor.model.results import Action, Lasts, Outcome, Severity, Step
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +35,7 @@ class Verdict(Struct, frozen=True):
     mends: bool = False  # Whether it speaks against an earlier failure. Most passes do.
     hop: str | None = None  # The one link whose fault could explain this.
     amount: int | None = None
+    steps: Sequence[Step] = ()
     missing: Fact[Any] | None = None  # What an unknown lacked.
     subject: str | None = None
     affects: Sequence[str] | None = None
@@ -67,6 +68,7 @@ def failed(
     events: Sequence[str] = (),
     hop: str | None = None,
     amount: int | None = None,
+    steps: Sequence[Step] = (),
 ) -> Verdict:
     """`brief` is the fault in some 40 characters, for a scheduler's one line."""
     return Verdict(
@@ -82,6 +84,7 @@ def failed(
         events=events,
         hop=hop,
         amount=amount,
+        steps=steps,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor import wording
+from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, whole
 from auditor.checks.symptoms import Aspect, Reach, symptoms
 from auditor.checks.verdict import CRITICAL, Verdict, failed, passed, unknown_because, unknown_without
@@ -25,8 +26,7 @@ _REMEDIES = {
     Action.WATCH: "Nothing needs doing now. If it returns, look the code up in NVIDIA's Xid catalogue.",
     Action.CONFIGURE: "Bring the driver and the vGPU software to versions that go together.",
     Action.RESTART_JOB: "Restart the job. Suspect the GPU only if other jobs hit it too.",
-    Action.RESET_GPU: "Drain the node, save `nvidia-bug-report.sh`, and reboot. "
-    "Or reset the GPU, and run `dl-audit clear gpu-xid {address}`.",
+    Action.RESET_GPU: "Drain the node, save `nvidia-bug-report.sh`, and reboot or reset the GPU.",
     Action.REBOOT: "Drain the node, save `nvidia-bug-report.sh`, and reboot.",
     Action.SERVICE: "Check the card's power cables, and the airflow over it.",
 }
@@ -116,9 +116,12 @@ def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
     gpus = [gpu for gpu in machine.gpus if gpu.subject == address]
     where = gpus[0].where if gpus else f"{'NVSwitch' if worst.from_switch else 'GPU'} {address}"
     only_states = all(xid.code in _STATES for xid in found if look_up(xid).severity is severity)
+    resets = action is Action.RESET_GPU and gpus
     return failed(
         f"{where} logged {wording.listed(map(name_of, (worst, *found)))} in this boot.",
-        _UNTOLD if is_untold(worst) else _REMEDIES[action].format(address=address),
+        _UNTOLD
+        if is_untold(worst)
+        else _REMEDIES[Action.REBOOT if action is Action.RESET_GPU and not resets else action],
         Fact(worst.line, worst.source, address),
         brief=name_of(worst),
         severity=severity,
@@ -126,6 +129,7 @@ def _judge(address: str, found: list[Xid], machine: Machine) -> Verdict:
         lasts=Lasts.UNTIL_GONE if only_states else None,
         events=[xid.event for xid in found],
         aspect=_aspect(found),
+        steps=advice.reset(gpus[0], f"dl-audit clear gpu-xid {address}") if resets else [],
     ).on(address, machine.gpus if worst.from_switch else gpus)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, fleet, history, manual, service, streams
+from auditor.cli import audits, fleet, history, manual, pin, service, slots, streams
 from auditor.errors import InputError
 from auditor.wording import printable
 
@@ -32,7 +32,8 @@ for command in (
     service.forget,
     fleet.baseline,
     fleet.compare,
-    fleet.pin,
+    pin.pin,
+    slots.slots,
     manual.explain,
     audits.demo,
     service.files,

@@ -111,8 +111,10 @@ def now(
             wanted = load_baseline(baseline)
         evidence = gather(sources, sysroot, window, timeout, load, until_steady=until_steady)
         folder = None if sources else options.state_folder(state_dir, sources, sysroot)
+        kept = state.peek(folder) if folder else None
+        earlier = _earlier_faults(folder) if folder else []
         done = audit(
-            evidence, rules, wanted, *((state.peek(folder), _earlier_faults(folder)) if folder else ())
+            evidence, rules, wanted, kept.memory if kept else None, earlier, kept.gpus if kept else ()
         )
         report, full_report = done.report, lambda: _full_report(done)
     threshold = Severity(fail_on.value)

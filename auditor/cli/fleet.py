@@ -1,10 +1,7 @@
-"""baseline, compare and pin."""
+"""baseline and compare."""
 
-import os
-import signal
 import sys
 from collections.abc import Iterator
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,15 +10,9 @@ import typer
 from auditor.cli import options
 from auditor.cli.options import TextOrJson, as_json, emit, gather
 from auditor.errors import InputError, NoAudit
-from auditor.wording import printable
 
 if TYPE_CHECKING:
     from auditor.dumps.fleet import Input
-
-
-class PinFormat(str, Enum):
-    SHELL = "shell"
-    JSON = "json"
 
 
 def baseline(
@@ -97,57 +88,3 @@ def compare(
     return int(
         len(comparison.groups) > 1 or (strict and (comparison.runs_differ or bool(comparison.unreadable)))
     )
-
-
-def pin(
-    gpu: Annotated[str, typer.Argument(metavar="GPU", help="Its index, address or UUID.")],
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this, so pinned.")
-    ] = None,
-    sources: options.From = None,
-    sysroot: options.Sysroot = None,
-    style: Annotated[
-        PinFormat, typer.Option("--format", case_sensitive=False, help="How to show it.")
-    ] = PinFormat.SHELL,
-    timeout: options.Timeout = 15,
-) -> int:
-    """Give the CPUs, memory, NIC and drive nearest to a GPU. After --, run a command on them."""
-    from auditor.jobs import allocation
-    from auditor.jobs import pin as pinning
-    from auditor.live import binding
-    from auditor.model.host import parse_ranges
-    from auditor.sources import assemble
-
-    if command and "--" not in sys.argv:
-        raise InputError(f"put `--` before the command to run ({command[0]}), or give a dump with --from")
-    options.live_root(sources, sysroot)
-    if sources:
-        machine, _ = assemble.replay(gather(sources, None))
-    else:
-        from auditor.live.capture import look
-
-        machine = look(sysroot or Path("/"), timeout)
-    if not machine.gpus:
-        raise NoAudit("no GPU was found")
-    allowance = (
-        None if sources or sysroot else pinning.Allowance(binding.allowed_cpus(), binding.allowed_nodes())
-    )
-    wanted = pinning.find_gpu(machine, gpu)
-    if not sources:
-        allocation.refuse_if_not_granted(machine, wanted, os.environ)
-    chosen = pinning.pin(machine, wanted, allowance, {} if sources else os.environ)
-    if not sources and "NCCL_IB_HCA" in os.environ:  # The site's own list is the same for all ranks already.
-        chosen.environment["NCCL_IB_HCA"] = os.environ["NCCL_IB_HCA"]
-    for note in chosen.notes:
-        print(printable(note), file=sys.stderr)
-    if not command:
-        emit(as_json(chosen) if style is PinFormat.JSON else chosen.as_shell())
-        return 0
-    for trouble in binding.bind(parse_ranges(chosen.cpus or ""), chosen.numa_node):
-        print(trouble, file=sys.stderr)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, os.environ | chosen.environment)
-    except OSError as error:
-        raise InputError(f"cannot run {command[0]}: {error.strerror}") from error

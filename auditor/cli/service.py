@@ -120,9 +120,10 @@ def _amend(amendment: "Amendment", state_dir: Path | None, sysroot: Path | None)
     try:
         done = control.ask(folder, amendment)
     except control.NoDaemon:
+        kept = state.peek(folder)
         now = audit(
             options.gather(None, sysroot),
-            memory=state.peek(folder),
+            memory=kept.memory if kept else None,
             earlier_faults=history.hardware_faults(folder),
         )
         try:

@@ -46,10 +46,10 @@ def _read(path: Path) -> State:
     return state
 
 
-def peek(folder: Path) -> Memory | None:
+def peek(folder: Path) -> State | None:
     """The daemon's memory, for one audit, which changes nothing in the folder."""
     try:
-        return _read(folder / FILE_NAME).memory
+        return _read(folder / FILE_NAME)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     except _DAMAGE as error:

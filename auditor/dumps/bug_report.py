@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
 from auditor.dumps import pasted
 from auditor.recording import Entry
@@ -17,7 +18,7 @@ _FILE = re.compile(
     re.I,
 )
 _LOG_TITLE = re.compile(r"^[ \t]*(journalctl -b|/var/log/)\S* ?\S*:$", re.M)
-_LISTED_AT = re.compile(r"\*\*\* ls: .{0,80} (20\d\d-\d\d-\d\d \d\d:\d\d:\d\d)\S* \S+ /proc/")
+_LISTED_AT = re.compile(r"\*\*\* ls: .{0,80} (20\d\d-\d\d-\d\d \d\d:\d\d:\d\d)\S* (\S+) /proc/")
 
 
 def is_bug_report(text: str) -> bool:
@@ -26,6 +27,13 @@ def is_bug_report(text: str) -> bool:
 
 def is_whole(text: str) -> bool:
     return "End of NVIDIA bug report log file" in text
+
+
+def time_of(text: str) -> float | None:
+    try:
+        return datetime.strptime(" ".join(max(_LISTED_AT.findall(text))), "%Y-%m-%d %H:%M:%S %z").timestamp()
+    except ValueError:
+        return None
 
 
 def entries(text: str, name: str) -> Iterator[Entry]:
@@ -52,7 +60,7 @@ def entries(text: str, name: str) -> Iterator[Entry]:
     yield Entry("list", DEVICES, value=sorted(devices))
     # Its own date is in the user's language, but the files under /proc are as new as it is.
     if has_log and (dates := _LISTED_AT.findall(text)):
-        yield Entry("dump", KERNEL_LOG, value=f"{max(dates)} \n")
+        yield Entry("dump", KERNEL_LOG, value=f"{max(dates)[0]} \n")
 
 
 def _logs(section: str) -> Iterator[str]:

@@ -23,6 +23,7 @@ class Importer:
         self._pasted: list[Entry] = []  # Those that nothing but their content shows to be of one machine.
         self._notes: list[str] = []
         self._cut_short: list[str] = []
+        self._time: float | None = None
         self._host: tuple[str, str] | None = None  # Its name, and the input that gave it.
 
     def add_path(self, place: Place, *, of_one_system: bool = False) -> None:
@@ -79,6 +80,7 @@ class Importer:
         from auditor.dumps import paste  # Replaying a recording need not load every parser.
 
         read = paste.read(text, name, of_one_system=of_one_system)
+        self._time = self._time or read.time
         if read.host:
             self._note_host(read.host, name)
         if cut_short or read.cut_short:
@@ -123,6 +125,7 @@ class Importer:
         for name in dict.fromkeys(self._cut_short):
             joined.header.note_cut_short(name)
         joined.header.notes += self._notes
+        joined.header.time = joined.header.time or self._time
         joined.header.host = joined.header.host or (self._host[0] if self._host else None)
         return joined
 

@@ -18,6 +18,7 @@ class Paste(Struct):
     host: str | None = None
     cut_short: bool = False
     is_one_machine: bool = False  # Whether its form vouches for that.
+    time: float | None = None
 
 
 def read(text: str, name: str, *, of_one_system: bool) -> Paste:
@@ -43,6 +44,7 @@ def read(text: str, name: str, *, of_one_system: bool) -> Paste:
         next(filter(None, [*(each.host for each in pastes.values()), *labels]), None),
         any(each.cut_short for each in pastes.values()),
         any(each.is_one_machine for each in pastes.values()),
+        next(filter(None, (each.time for each in pastes.values())), None),
     )
 
 
@@ -59,7 +61,13 @@ def _read_one(text: str, name: str) -> Paste:
         if len(names) > 1:
             raise _several_machines(name, names)
         host = next(iter(names), None)
-        return Paste(entries, host=host, cut_short=not bug_report.is_whole(text), is_one_machine=True)
+        return Paste(
+            entries,
+            host=host,
+            cut_short=not bug_report.is_whole(text),
+            is_one_machine=True,
+            time=bug_report.time_of(text),
+        )
     dumps, rest = pasted.dumps_in(text, name)
     return Paste([Entry("dump", dump.format, value=dump.text) for dump in dumps], list(_notes(rest, name)))
 

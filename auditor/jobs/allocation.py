@@ -1,7 +1,9 @@
-"""Which GPUs a scheduler has granted, and how a job is shown only one of them."""
+"""Which GPUs a scheduler has granted, and how a job is shown only some of them."""
 
+import re
 from collections.abc import Iterator, Mapping
 
+from auditor import wording
 from auditor.errors import InputError
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
@@ -12,18 +14,37 @@ def refuse_if_not_granted(machine: Machine, gpu: Part, environment: Mapping[str,
         raise InputError(f"{gpu.where} has fallen off the bus, so no job could use it")
     if gpu.vendor.source and not gpu.card.fault.known and any(each.card.uuid.known for each in machine.gpus):
         raise InputError(f"the driver does not show {gpu.where} to this process, so no job could use it")
-    granted = _siblings(machine, gpu)
+    left = _siblings(machine, gpu)
     # Each variable picks from what the one before it left.
     for names in gpu.vendor.device_variables:
         if not (variable := next((name for name in names if name in environment), None)):
             continue
         listed = environment[variable]
-        granted = list(_named(listed, granted))
-        if gpu in granted:
+        left = list(_named(listed, left))
+        if gpu in left:
             continue
         if "mig-" in listed.lower() or ("gpu-" in listed.lower() and not gpu.card.uuid.known):
             raise InputError(f"there is no telling whether {variable}={listed} grants {gpu.label}")
         raise InputError(f"{gpu.label} is outside {variable}={listed}, so it may be another job's")
+
+
+def granted(machine: Machine, environment: Mapping[str, str]) -> list[Part]:
+    """The GPUs that the caller's runtime counts, in its order. Of two vendors', those of the commoner."""
+    gpus = max((_siblings(machine, gpu) for gpu in machine.driven_gpus), key=len, default=[])
+    for names in gpus[0].vendor.device_variables if gpus else ():
+        if variable := next((name for name in names if name in environment), None):
+            gpus = list(dict.fromkeys(_named(environment[variable], gpus)))
+    return gpus
+
+
+def ranks(gpus: list[Part], rank: int, environment: Mapping[str, str]) -> list[Part]:
+    """The GPU of each of this node's ranks."""
+    if rank >= len(gpus):
+        raise InputError(
+            f"there is no GPU for local rank {rank}: this process may use {wording.count(len(gpus), 'GPU')}"
+        )
+    size = environment.get("LOCAL_WORLD_SIZE", "")  # torchrun sets it.
+    return gpus[: int(size)] if re.fullmatch("[0-9]{1,4}", size) and int(size) > rank else gpus
 
 
 def _siblings(machine: Machine, gpu: Part) -> list[Part]:
@@ -46,16 +67,20 @@ def _named(listed: str, gpus: list[Part]) -> Iterator[Part]:
         yield matches[0]
 
 
-def only(machine: Machine, gpu: Part, environment: Mapping[str, str], notes: list[str]) -> dict[str, str]:
+def only(
+    machine: Machine, gpus: list[Part], environment: Mapping[str, str], notes: list[str]
+) -> dict[str, str]:
     """The variables that hide the other GPUs."""
-    if not gpu.vendor.device_variables or gpu.passed_through:
-        notes.append(f"No variable is known to select {gpu.label}, so the job sees the GPUs that you do.")
+    vendor, names = gpus[0].vendor, wording.listed(gpu.label for gpu in gpus)
+    if not vendor.device_variables or any(gpu.passed_through or gpu.vendor is not vendor for gpu in gpus):
+        notes.append(f"No variable is known to select {names}, so the job sees the GPUs that you do.")
         return {}
-    (variable,), *later = gpu.vendor.device_variables
-    # What a later variable counts in is now this one GPU.
-    first_of_those = {name: "0" for names in later for name in names if name in environment}
-    if gpu.card.uuid.known:
-        return {variable: gpu.card.uuid.value, **first_of_those}
-    notes.append(f"The UUID of {gpu.label} is unknown, so it is named by its place on the bus.")
-    place = sum(each.subject < gpu.subject for each in _siblings(machine, gpu))
-    return {variable: str(place), **dict(gpu.vendor.bus_order), **first_of_those}
+    (variable,), *later = vendor.device_variables
+    # What a later variable counts in is now these GPUs.
+    all_of_those = ",".join(map(str, range(len(gpus))))
+    others = {name: all_of_those for synonyms in later for name in synonyms if name in environment}
+    if all(gpu.card.uuid.known for gpu in gpus):
+        return {variable: ",".join(gpu.card.uuid.value for gpu in gpus), **others}
+    notes.append(f"With no UUID known, {names} must be named by the order on the bus.")
+    places = (sum(each.subject < gpu.subject for each in _siblings(machine, gpu)) for gpu in gpus)
+    return {variable: ",".join(map(str, places)), **dict(vendor.bus_order), **others}

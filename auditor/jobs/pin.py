@@ -1,8 +1,8 @@
-"""The CPUs, memory, NIC and drive that a job on one GPU should use."""
+"""The CPUs, memory, NIC and drive that a job on some GPUs should use."""
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -32,6 +32,7 @@ class Pinning(Struct):
     nvme: str | None
     environment: dict[str, str]
     notes: list[str]
+    gpus: list[str] = []  # The other keys speak of the first, but for the CPUs and their node.
 
     def as_shell(self) -> str:
         return "".join(
@@ -52,26 +53,23 @@ def find_gpu(machine: Machine, name: str) -> Part:
     )
 
 
-def pin(machine: Machine, gpu: Part, allowance: Allowance | None, inherited: Mapping[str, str]) -> Pinning:
-    nodes, notes = machine.host.nodes.maybe or {}, []
-    home = machine.known_node(gpu)
-    socket_cpus = (machine.host.sockets.maybe or {}).get(machine.known_socket(gpu))  # type: ignore[arg-type]
-    node_cpus = nodes[home].cpus if home in nodes else None
-    nearby = [cpus for cpus in (node_cpus, gpu.function.local_cpus.maybe, socket_cpus) if cpus]
-    if allowance:
-        cpus = next((each & allowance.cpus for each in nearby if each & allowance.cpus), None)
-        if cpus is None:
-            cpus = allowance.cpus
-            notes.append(
-                f"No CPU that this process may use is known to be near {gpu.label}; all of them are kept."
-            )
-    else:
-        cpus = nearby[0] if nearby else None
-        if cpus is None:
-            notes.append(f"The CPUs near {gpu.label} are unknown, so none are chosen.")
-    memory_node = _memory_node(machine, gpu, allowance)
-    if memory_node != home:
-        notes.append(f"NUMA node {home} has no memory that can be used.")
+def pin(
+    machine: Machine,
+    gpus: list[Part],
+    allowance: Allowance | None,
+    inherited: Mapping[str, str],
+    *,
+    ranks: Sequence[Part] = (),
+    visible: list[Part] | None = None,
+) -> Pinning:
+    """`ranks` are the GPUs of all this node's ranks, which share out the cores."""
+    gpu, notes = gpus[0], list[str]()
+    cpus = frozenset[int]().union(*(_cpus_near(machine, each, allowance, notes) for each in gpus))
+    if cpus and ranks:
+        cpus = _own_cores(
+            machine, cpus, gpu, [r for r in ranks if _cpus_near(machine, r, allowance, []) == cpus], notes
+        )
+    memory_node = _shared_memory_node(machine, gpus, allowance, notes)
     nics = _share_out(machine, Kind.NIC, _is_active)
     near_nic, near_drive = nics.get(gpu), _share_out(machine, Kind.DRIVE, lambda part: True).get(gpu)
     nic, drive = near_nic.part if near_nic else None, near_drive.part if near_drive else None
@@ -79,9 +77,9 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None, inherited: Map
         place = "socket" if near_nic.same_socket is False else "NUMA node"
         notes.append(f"The NIC nearest to {gpu.label}, {near_nic.part.label}, is on another {place}.")
     environment = {
-        **allocation.only(machine, gpu, inherited, notes),
-        "NCCL_IB_HCA": _hcas([near.part for near in nics.values()]),
-        "DL_AUDIT_GPU": gpu.subject,
+        **allocation.only(machine, visible or gpus, inherited, notes),
+        "NCCL_IB_HCA": inherited.get("NCCL_IB_HCA") or _hcas([near.part for near in nics.values()]),
+        "DL_AUDIT_GPU": ",".join(each.subject for each in gpus),
         "DL_AUDIT_CPUS": format_ranges(cpus) if cpus else None,
         "DL_AUDIT_NUMA_NODE": None if memory_node is None else str(memory_node),
         "DL_AUDIT_NIC": nic.subject if nic else None,
@@ -95,7 +93,50 @@ def pin(machine: Machine, gpu: Part, allowance: Allowance | None, inherited: Map
         drive.address if drive else None,
         {name: value for name, value in environment.items() if value},
         notes,
+        [each.subject for each in gpus],
     )
+
+
+def _cpus_near(machine: Machine, gpu: Part, allowance: Allowance | None, notes: list[str]) -> frozenset[int]:
+    nodes, home = machine.host.nodes.maybe or {}, machine.known_node(gpu)
+    socket_cpus = (machine.host.sockets.maybe or {}).get(machine.known_socket(gpu))  # type: ignore[arg-type]
+    node_cpus = nodes[home].cpus if home in nodes else None
+    nearby = [cpus for cpus in (node_cpus, gpu.function.local_cpus.maybe, socket_cpus) if cpus]
+    if usable := next(filter(None, (each & allowance.cpus if allowance else each for each in nearby)), None):
+        return usable
+    notes.append(
+        f"No CPU that this process may use is known to be near {gpu.label}; all of them are kept."
+        if allowance
+        else f"The CPUs near {gpu.label} are unknown, so none are chosen."
+    )
+    return allowance.cpus if allowance else frozenset()
+
+
+def _own_cores(
+    machine: Machine, cpus: frozenset[int], gpu: Part, sharers: list[Part], notes: list[str]
+) -> frozenset[int]:
+    """Whole cores, since two ranks on one core's threads slow each other."""
+    cores = [core & cpus for core in machine.host.cpus_by_core.maybe or () if core & cpus]
+    if len(sharers) == 1:
+        return cpus
+    if len(cores) < len(sharers):
+        why = f"there are only {len(cores)} cores" if cores else "it is unknown which make up a core"
+        notes.append(f"{len(sharers)} ranks share the CPUs near {gpu.label}, since {why}.")
+        return cpus
+    start, end = (len(cores) * (sharers.index(gpu) + step) // len(sharers) for step in (0, 1))
+    return frozenset[int]().union(*cores[start:end])
+
+
+def _shared_memory_node(
+    machine: Machine, gpus: list[Part], allowance: Allowance | None, notes: list[str]
+) -> int | None:
+    homes = {machine.known_node(gpu) for gpu in gpus}
+    if len(homes) > 1:
+        notes.append("The GPUs are on different NUMA nodes, so no node's memory is preferred.")
+        return None
+    if (node := _memory_node(machine, gpus[0], allowance)) not in homes:
+        notes.append(f"NUMA node {homes.pop()} has no memory that can be used.")
+    return node
 
 
 def _memory_node(machine: Machine, gpu: Part, allowance: Allowance | None) -> int | None:

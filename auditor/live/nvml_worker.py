@@ -45,7 +45,7 @@ _IDENTITY = (
     "GetPciInfo", "GetIndex", "GetName", "GetUUID", "GetSerial", "GetVbiosVersion", "GetMemoryInfo",
     "GetBAR1MemoryInfo", "GetMaxPcieLinkWidth", "GetMaxPcieLinkGeneration", "GetGpuMaxPcieLinkGeneration",
     "GetNumFans", "GetFanSpeed", "GetPowerManagementDefaultLimit", "GetC2cModeInfoV", "GetVirtualizationMode",
-    "GetPersistenceMode", "GetMigMode", "GetEccMode",
+    "GetPersistenceMode", "GetMigMode", "GetEccMode", "GetPowerManagementLimitConstraints",
 )  # fmt: skip
 _HEALTH = (
     "GetPcieReplayCounter", "GetRemappedRows", "GetRetiredPagesPendingStatus", "GetRepairStatus",

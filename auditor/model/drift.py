@@ -183,10 +183,13 @@ def _identity(before: Device, now: Device) -> Iterator[Difference]:
     if same_model is None:
         yield _unknown(f"the model of {name}")
     if same_model is False:
+        has, should = (
+            each.id if now.model == before.model else each.model or each.id for each in (now, before)
+        )
         yield Difference(
             Change.OTHER_THAN_ORDERED if now.kind is Kind.GPU else _unasked([before]),
             Verb.HAS,
-            f"{now.model or now.id} as {name}, not {before.model or before.id}",
+            f"{has} as {name}, not {should}",
         )
     elif before.serial and now.serial and before.serial != now.serial:
         yield Difference(Change.REPLACED, Verb.HAS, f"another card of the same model as {name}")

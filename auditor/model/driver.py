@@ -126,8 +126,10 @@ class Card(Struct):
     memory_limit: Fact[int] = NO_READINGS
     hotspot_limit: Fact[int] = NO_READINGS
     nvlink_speed: Fact[float] = NO_READINGS  # Of one link, in GB/s each way.
+    nvlink_peers: Fact[dict[str, float]] = NO_READINGS  # GB/s to each GPU or switch, by its address.
     fan_count: Fact[int] = NO_READINGS
     default_watts: Fact[float] = NO_READINGS
+    least_watts: Fact[float] = NO_READINGS  # The lowest power limit that can be set.
     coherent: Fact[bool] = NO_READINGS
     in_guest: Fact[bool] = NO_READINGS
     persistent: Fact[bool] = NO_READINGS

@@ -1,5 +1,7 @@
 """CPUs, memory, firmware and chassis."""
 
+from enum import Enum
+
 from msgspec import Struct
 
 from auditor.facts import Fact, first, not_recorded
@@ -28,6 +30,27 @@ class Dimm(Struct, frozen=True):
     size: int  # 0 for an empty slot.
     socket: str
     channel: str | None
+
+
+class Form(Enum):
+    """What kind of card a slot takes."""
+
+    CARD = "card"
+    DRIVE = "drive"
+    NIC = "OCP"
+    OTHER = "other"
+
+
+class BoardSlot(Struct, frozen=True):
+    """A slot as the firmware lists it."""
+
+    name: str
+    in_use: bool | None
+    form: Form
+    width: int | None  # The lanes that are wired.
+    length: int | None  # The lanes that fit.
+    generation: int | None
+    address: str | None  # Of its port, of its card, or of where a card would be: firmwares differ.
 
 
 class Supply(Struct, frozen=True):
@@ -64,6 +87,7 @@ class Host(Struct):
     nodes: Fact[dict[int, Node]] = not_recorded("the NUMA nodes", HWLOC)
     threads: Fact[int] = _NO_CPUS
     cores: Fact[int] = _NO_CPUS
+    cpus_by_core: Fact[list[frozenset[int]]] = _NO_CPUS
     cpu_model: Fact[str] = _NO_CPUS
     top_megahertz: Fact[int] = _NO_CPUS
     cpu_watts: Fact[float] = _NO_SYSTEM
@@ -76,6 +100,8 @@ class Host(Struct):
     dimms: Fact[tuple[Dimm, ...]] = _NO_DMI
     supplies: Fact[tuple[Supply, ...]] = _NO_DMI
     slots: Fact[dict[str, str]] = _NO_DMI  # The name printed on the board, by address.
+    board_slots: Fact[tuple[BoardSlot, ...]] = _NO_DMI
+    kernel_slots: Fact[dict[str, str]] = _NO_SYSTEM  # Likewise, by the bus and device of a card in it.
 
     @property
     def memory(self) -> Fact[int]:

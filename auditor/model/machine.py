@@ -1,6 +1,6 @@
 """The machine as all the sources together describe it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Final, NamedTuple
 
@@ -13,6 +13,7 @@ from auditor.model.claims import Claims, Kind
 from auditor.model.driver import Driver
 from auditor.model.host import HWLOC, Host
 from auditor.model.parts import Part
+from auditor.model.pci import Function
 from auditor.model.pci_tree import PciTree
 from auditor.model.quirks import Trait, has
 from auditor.model.vendor import Feature, Vendor
@@ -109,7 +110,19 @@ class Machine:
         self.links: Final = inventory.connect(
             self.tree, self.parts, self.host.slots.maybe or {}, self.is_guest
         )
+        self._claims, self._vendors = claims, vendors
         self._neighbours: dict[tuple[str, Kind], list[Near]] = {}
+
+    def with_more(self, functions: Iterable[Function]) -> "Machine":
+        """The machine as it would be with these on its bus."""
+        claims = Claims(
+            "supposed",
+            functions=self.tree.functions | {function.address: function for function in functions},
+            cards=self._claims.cards,
+            host=self.host,
+            complete=self.complete,
+        )
+        return Machine(claims, self._vendors, sources={}, notes=(), surveyed=0, seen_before=(), is_live=False)
 
     @property
     def parts(self) -> list[Part]:

@@ -1,5 +1,7 @@
 """The parts that carry training data, and the links between them."""
 
+import re
+
 from msgspec import Struct
 
 from auditor import wording
@@ -18,8 +20,13 @@ _NOUNS = {Kind.GPU: "GPU", Kind.NIC: "NIC", Kind.DRIVE: "NVMe"}
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
 
 
+def slot_words(slot: str) -> str:
+    """`slot 21`. A name such as `CPU1 Slot8` or `Bay 3` says what it is already."""
+    return slot if re.search("slot|bay", slot, re.I) else f"slot {slot}"
+
+
 def place(slot: str | None, address: str | None) -> str:
-    return ", ".join(filter(None, [slot and f"slot {slot}", address]))
+    return ", ".join(filter(None, [slot and slot_words(slot), address]))
 
 
 class Part(Struct, eq=False):
@@ -65,6 +72,11 @@ class Part(Struct, eq=False):
         return f"{self.label} ({details})" if details else self.label
 
     @property
+    def in_its_slot(self) -> str:
+        """`GPU 0 (slot 28)`."""
+        return f"{self.label} ({slot_words(self.slot)})" if self.slot else self.label
+
+    @property
     def model(self) -> Fact[str]:
         return first(self.card.name, self.function.drive_model, self.function.name)
 
@@ -80,19 +92,6 @@ class Part(Struct, eq=False):
 
     def reports(self, feature: Feature) -> bool:
         return feature in self.vendor.features
-
-    @property
-    def reset_command(self) -> str:
-        return self.vendor.reset_command.format(address=self.address or self.card.index.maybe)
-
-    @property
-    def unlock_command(self) -> str:
-        return self.vendor.unlock_command.format(address=self.address or self.card.index.maybe)
-
-    def power_limit_command(self, watts: str) -> str:
-        return self.vendor.power_limit_command.format(
-            address=self.address or self.card.index.maybe, watts=watts
-        )
 
     @property
     def may_have_fans(self) -> bool:

@@ -67,6 +67,9 @@ class Function(Struct):
     driver: Fact[str] = not_recorded("which driver is bound", LSPCI)  # Empty where none is.
     slot: Fact[str] = _NO_DETAIL
     role: Fact[Role] = _NO_DETAIL
+    # Of a port: the bus below it, and whether the firmware says that it leads to a connector.
+    bus_below: Fact[str] = _NO_DETAIL
+    has_slot: Fact[bool] = _NO_DETAIL
     hides_its_ports: Fact[bool] = _NO_DETAIL  # NCCL draws a whole switch as its upstream port.
     numa_node: Fact[int] = _NO_NUMA  # -1 where the firmware names none.
     local_cpus: Fact[frozenset[int]] = _NO_NUMA

@@ -62,6 +62,15 @@ class PciTree:
         below = {Role.ENDPOINT: Role.ROOT, Role.UPSTREAM: Role.DOWNSTREAM, Role.OTHER: Role.OTHER}
         return below.get(self.role(parent), Role.UPSTREAM)
 
+    def is_port(self, function: Function) -> bool:
+        """Whether a card could hang from it."""
+        is_built_in = any(has(function, each) for each in (Trait.INSIDE_GPU, Trait.INSIDE_NIC, Trait.TUNNEL))
+        is_bridge = function.class_code.maybe == PCI_BRIDGE
+        return is_bridge and self.role(function) in (Role.ROOT, Role.DOWNSTREAM) and not is_built_in
+
+    def is_empty_port(self, function: Function) -> bool:
+        return function.address not in self._parents and self.is_port(function)
+
     def root_port(self, function: Function) -> Function | None:
         self.require_ancestry(function)
         return next((port for port in self.above(function) if self.role(port) is Role.ROOT), None)

@@ -57,6 +57,13 @@ class Evidence(Struct, frozen=True):
     value: str
 
 
+class Step(Struct, frozen=True):
+    """Whole shell commands, and what they are for. dl-audit never runs them."""
+
+    purpose: str
+    commands: list[str]
+
+
 class ResultKey(Struct, frozen=True):
     check: str
     subject: str
@@ -84,6 +91,8 @@ class Result(Struct, frozen=True):
     amount: int | None = None
     needs: str | None = None  # Of an unknown: the command that would settle it, if one would.
     standing: bool = False  # It was seen earlier, and nothing has shown that it ended.
+    steps: list[Step] = []
+    commands: list[str] = []  # Those of the steps.
 
     @property
     def key(self) -> ResultKey:

@@ -20,6 +20,19 @@ class Feature(Enum):
     CUDA = auto()
 
 
+class Commands(Struct, frozen=True, kw_only=True):
+    """For the advice, with {gpu} and {amount} to fill in. Empty where its tools have none."""
+
+    reset: str = ""
+    set_power_limit: str = ""  # In watts.
+    set_fans: str = ""  # In percent.
+    unlock_clock: tuple[str, ...] = ()
+    unlock_memory_clock: str = ""
+    keep_loaded: str = ""  # Without it, the driver forgets settings when its last client leaves.
+    show_heat: str = ""
+    show_fabric_links: str = ""
+
+
 class Vendor(Struct, frozen=True, kw_only=True):
     name: str
     module: str = ""  # The kernel module that should hold its GPUs.
@@ -27,10 +40,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     features: frozenset[Feature] = frozenset()
     tool: str = ""  # Its program, as the report's sources name it.
     readings_command: str = ""  # Prints the dump that has its readings.
-    # Commands for the advice, with {address} and {watts} to fill in.
-    reset_command: str = ""
-    power_limit_command: str = ""
-    unlock_command: str = ""
+    commands: Commands = Commands()
     # The variables that hide GPUs from a job, in the order in which they apply, each with its other names.
     device_variables: tuple[tuple[str, ...], ...] = ()
     bus_order: tuple[tuple[str, str], ...] = ()  # The variables that make it count GPUs by address.

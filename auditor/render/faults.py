@@ -39,3 +39,11 @@ def similar_faults(report: Report) -> list[list[Fault]]:
     for fault in faults(report):
         groups.setdefault((fault.cause.check, fault.severity, fault.cause.waived), []).append(fault)
     return list(groups.values())
+
+
+def steps(group: list[Fault]) -> dict[str, list[str]]:
+    """The commands for each purpose, for all of these faults."""
+    merged: dict[str, list[str]] = {}
+    for step in (step for fault in group if not fault.cause.waived for step in fault.cause.steps):
+        merged[step.purpose] = list(dict.fromkeys([*merged.get(step.purpose, ()), *step.commands]))
+    return merged

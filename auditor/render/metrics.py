@@ -103,7 +103,7 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
     yield "status", (), STATUS_CODES[report.status]
     yield from (("coverage", each, 1) for each in report.coverage.items())
     yield from (("check_disabled", (check,), 1) for check in report.disabled)
-    gpus = {_address(row) for row in report.gpus}
+    gpus = {row.subject for row in report.gpus}
     for result in report.results:
         if result.verdict != "fail":
             continue
@@ -156,15 +156,11 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
     yield "build_info", (__version__,), 1
 
 
-def _address(row: GpuRow) -> str:
-    return row.address or f"GPU{row.index}"
-
-
 def _gpu_points(row: GpuRow) -> Iterator[Point]:
     def scaled(value: float | None, factor: float) -> float | None:
         return None if value is None else round(value * factor, 6)
 
-    address = _address(row)
+    address = row.subject
     gpu = (address,)
     yield "gpu_info", (address, row.index, row.uuid, row.name, row.slot, row.numa_node), 1
     yield "gpu_unread", gpu, row.unread

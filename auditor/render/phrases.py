@@ -5,6 +5,7 @@ from collections import Counter
 from auditor import wording
 from auditor.audit.report import GpuRow, Neighbour, Report
 from auditor.model import pci
+from auditor.model.claims import Kind
 from auditor.model.results import Severity
 from auditor.render import faults
 
@@ -25,6 +26,31 @@ GPU_COLUMNS = (
 )
 
 
+PATH_LEGEND = (
+    "PIX: one switch. PXB: several switches. PHB: one host bridge. NODE: one NUMA node. "
+    "SYS: between NUMA nodes."
+)
+_COLUMN_OF = {
+    **dict.fromkeys(("pcie-width", "pcie-speed", "gpu-lost"), "Link"),
+    **dict.fromkeys(("gpu-hot", "thermal-throttle"), "Temp"),
+    **dict.fromkeys(("fan-stalled", "fan-curve"), "Fan"),
+    **dict.fromkeys(("gpu-clock", "power-brake"), "Clock"),
+    "pcie-slot-limit": "Possible",
+    "nic-placement": "NIC",
+    "power-limit": "Power",
+}
+
+
+def gpu_marks(report: Report) -> dict[tuple[str, str], str]:
+    """The severity of each cell of the GPUs' table that shows a fault, by subject and column."""
+    return {
+        (subject, _COLUMN_OF[finding.check]): finding.severity.value
+        for finding in reversed(report.findings)
+        if finding.check in _COLUMN_OF
+        for subject in finding.affects
+    }
+
+
 def tally(report: Report) -> str:
     """A cause and its symptoms count as one."""
     counts = Counter(fault.severity for fault in faults.unwaived(report))
@@ -40,7 +66,11 @@ def tally(report: Report) -> str:
 
 def name_of(subject: str, report: Report) -> str:
     index = next((row.index for row in report.gpus if row.address == subject), None)
-    return pci.short(subject) if index is None else f"GPU {index}"
+    devices = report.layout.devices if report.layout else []
+    name = next(
+        (each.name for each in devices if each.address == subject and each.kind is not Kind.GPU), None
+    )
+    return name or pci.short(subject) if index is None else f"GPU {index}"
 
 
 def is_limited_above(row: GpuRow) -> bool:
@@ -110,15 +140,24 @@ def heading(report: Report) -> tuple[str, str]:
     return report.status, report.status
 
 
+def _titled(lists: dict[str, list[str]], report: Report) -> list[str]:
+    return [f"{title}: {', '.join(names)}" for title, names in lists.items() if names and report.gpus]
+
+
+def beyond_areas(report: Report) -> list[str]:
+    """What the verdict does not speak for, and the coverage does not show."""
+    return _titled({"the load did not prove": report.unproven, "disabled": report.disabled}, report)
+
+
 def unchecked(report: Report) -> list[str]:
-    """What the verdict does not speak for, the gravest first."""
+    """All that the verdict does not speak for, the gravest first."""
     lists = {
         "the load did not prove": report.unproven,
         "not checked": report.areas("unchecked"),
         "disabled": report.disabled,
         "partly checked": report.areas("partial"),
     }
-    return [f"{title}: {', '.join(names)}" for title, names in lists.items() if names and report.gpus]
+    return _titled(lists, report)
 
 
 def scope(report: Report) -> str:

@@ -50,26 +50,10 @@ def _not_checked(screen: Screen, report: Report, verbose: bool) -> None:
 
 
 def _gpu_table(screen: Screen, report: Report) -> None:
-    columns = {"pcie-width": "Link", "pcie-speed": "Link", "gpu-lost": "Link", "pcie-slot-limit": "Possible"}
-    columns |= {
-        "nic-placement": "NIC",
-        "gpu-hot": "Temp",
-        "thermal-throttle": "Temp",
-        "fan-stalled": "Fan",
-        "fan-curve": "Fan",
-        "gpu-clock": "Clock",
-        "power-brake": "Clock",
-        "power-limit": "Power",
-    }
-    marks = {
-        (subject, columns[finding.check]): STYLES[finding.severity.value]
-        for finding in reversed(report.findings)
-        if finding.check in columns
-        for subject in finding.affects
-    }
+    marks = phrases.gpu_marks(report)
     rows: list[list[Piece]] = [
         [
-            (cell, marks.get((row.address or f"GPU{row.index}", name), ""))
+            (cell, STYLES.get(marks.get((row.subject, name), ""), ""))
             for name, cell in zip(phrases.GPU_COLUMNS, phrases.gpu_cells(row, report), strict=True)
         ]
         for row in report.gpus
@@ -120,6 +104,10 @@ def _similar_faults(screen: Screen, group: list[Fault], report: Report, verbose:
         f"Waived: {c.waiver_reason}" if c.waived else f"Fix: {c.remedy}" for c in causes
     ):
         screen.paragraph((advice, "dim" if head.waived else "green"), indent=2, hang=2)
+    for purpose, commands in faults.steps(shown).items():
+        screen.paragraph((f"{purpose}:", "green"), indent=4)
+        for command in commands:
+            screen.line(f"      {command}")  # On one line, to be copied.
 
 
 def _symptoms(screen: Screen, symptoms: list[Result], report: Report, verbose: bool) -> None:

@@ -2,14 +2,11 @@
 
 from auditor.audit.topology import Branch, Topology
 from auditor.model import pci
+from auditor.render.phrases import PATH_LEGEND
 from auditor.render.terminal import STYLES, Screen
 
 _LINK_COLUMN = 40
-_LEGEND = (
-    "PIX: one switch. PXB: several switches. PHB: one host bridge. NODE: one NUMA node. SYS: "
-    "between NUMA nodes. "
-    "These are PCIe paths; NVLink is not shown."
-)
+_LEGEND = f"{PATH_LEGEND} These are PCIe paths; NVLink is not shown."
 
 
 def write_tree(screen: Screen, topology: Topology) -> None:

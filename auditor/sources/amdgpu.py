@@ -9,7 +9,7 @@ from auditor.model.driver import Card, GpuHealth, GpuState, Residency, Throttle,
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.pci import Function
-from auditor.model.vendor import Feature, Vendor
+from auditor.model.vendor import Commands, Feature, Vendor
 from auditor.recording import Reader
 from auditor.sources import amdgpu_health
 from auditor.sources.amdgpu_files import NOT_GIVEN, GpuFiles
@@ -21,9 +21,14 @@ VENDOR = Vendor(
     features=frozenset({Feature.POWER_LIMIT, Feature.MEMORY_ERRORS, Feature.LOGGED_FAULTS, Feature.XGMI}),
     tool="amd-smi",
     readings_command="amd-smi static --json; amd-smi metric --json",
-    reset_command="amd-smi reset -g {address} -G",
-    power_limit_command="amd-smi set -g {address} -o {watts}",
-    unlock_command="amd-smi set -g {address} -l AUTO",
+    commands=Commands(
+        reset="amd-smi reset -g {gpu} -G",
+        set_power_limit="amd-smi set -g {gpu} -o {amount}",
+        set_fans="amd-smi set -g {gpu} -f {amount}%",
+        unlock_clock=("amd-smi set -g {gpu} -l AUTO",),
+        show_heat="amd-smi metric -g {gpu} -t -c",
+        show_fabric_links="amd-smi xgmi -g {gpu}",
+    ),
     device_variables=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
 )
 # Recent Instinct cards have a junction sensor and no edge one.
@@ -75,6 +80,7 @@ def _card(files: GpuFiles, gpu: Function) -> Card:
         "pp_dpm_sclk", lambda text: max(map(int, re.findall(r"(\d+)M[Hh]z", text)))
     )
     card.default_watts = files.sensor("power1_cap_default", amdgpu_health.watts)
+    card.least_watts = files.sensor("power1_cap_min", amdgpu_health.watts)
     card.core_limit = files.celsius(_CORE, "crit", default=1)
     card.memory_limit, card.hotspot_limit = files.celsius(_MEMORY, "crit"), files.celsius(_HOTSPOT, "crit")
     if files.sensor("name", str).known or card.core_limit.known:

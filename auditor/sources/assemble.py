@@ -19,14 +19,14 @@ LSPCI, LSPCI_IN_FULL, DMIDECODE = "lspci -Dnn", "lspci -Dnnvvv", "dmidecode"
 DEVICE_LISTINGS = (LSPCI, LSPCI_IN_FULL, nvidia.TOPO)  # Their output stands until the hardware changes.
 
 
-def replay(recording: Recording) -> tuple[Machine, Window]:
+def replay(recording: Recording, seen_before: Sequence[Identity] = ()) -> tuple[Machine, Window]:
     header, reader = recording.header, Reader(recording.survey)
     is_live = header.origin != "imported"
     claims, dumps = _read_machine(reader, is_live), _read_dumps(recording.survey)
     conflicts.refuse_other_machines([_join(claims), *dumps] if claims[0].up else dumps)
     if dumps:
         dumps = _with_gpus_placed(claims, dumps)
-    machine = _machine(reader, claims, dumps, notes=header.notes, is_live=is_live)
+    machine = _machine(reader, claims, dumps, notes=header.notes, seen_before=seen_before, is_live=is_live)
     return machine, readings.window(recording, machine, dumps)
 
 

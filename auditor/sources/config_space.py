@@ -79,11 +79,14 @@ def decode(address: str, space: bytes, source: str) -> Decoded:
     )
     if ids_at:
         function.subsystem = fact((_word(space, ids_at), _word(space, ids_at + 2)), "subsystem")
+    if is_bridge and space[0x19]:
+        function.bus_below = fact(f"{function.bus[:-2]}{space[0x19]:02x}", "secondary bus")
     if len(space) == HEADER_BYTES:
         function.acs_control = NEEDS_ROOT
     if (at := capabilities.get(EXPRESS)) and at + 0x14 <= len(space):
         flags, capable, status = _word(space, at + 2), _word(space, at + 0x0C, 4), _word(space, at + 0x12)
         function.role = fact(_ROLES.get(flags >> 4 & 0xF, Role.OTHER), "port type")
+        function.has_slot = fact(bool(flags & 0x100), "slot implemented")
         function.max_generation = fact(capable & 0xF, "LnkCap generation").map(pci.valid_generation)
         function.max_width = fact(capable >> 4 & 0x3F, "LnkCap width").map(pci.valid_width)
         link.generation = fact(status & 0xF, "LnkSta generation").map(pci.valid_generation)

@@ -6,7 +6,7 @@ from typing import Any
 from auditor.facts import Fact, Gap
 from auditor.model import pci
 from auditor.model.claims import Claims
-from auditor.model.host import Dimm, Host, Supply, given
+from auditor.model.host import BoardSlot, Dimm, Form, Host, Supply, given
 
 Record = dict[str, str]
 START = re.compile(
@@ -17,7 +17,14 @@ _UNITS = {"k": 10, "M": 20, "G": 30, "T": 40}
 _SOCKET = re.compile(r"(?:CPU|PROC|Socket)[ _]?(\d)|(?<![A-Z])P(\d)(?!\d)|^([A-D])\d{1,2}\b", re.I)
 _CHANNEL = re.compile(r"(?:(?:Node|Controller)(\d)[-_ ])?Channel[ _]?([A-Z]\b|\d+|[A-Z](?=[-_]))", re.I)
 _LETTERED_SLOT = re.compile(r"DIMM[_ ]?(?:P\d_)?([A-Z])\d?$", re.I)
-_NOWHERE = ("0000:00:00.0", "0000:ff:1f.7")
+_NOWHERE = re.compile(r"0000:00:00\.0|.*:1f\.7|ffff:.*")
+# The first that matches counts.
+_FORMS = {
+    Form.OTHER: r"M\.2 Socket [12]|(?i:wi-?fi|wlan)|Mini",
+    Form.DRIVE: r"M\.2|SFF-8639|U\.2|EDSFF|(?i:\bbay\b|nvme|ssd)",
+    Form.NIC: r"OCP",
+    Form.CARD: r"PCI Express|OUT OF SPEC|(?i:pci-?e)",
+}
 
 
 def parse(text: str) -> Claims:
@@ -59,13 +66,9 @@ def parse(text: str) -> Claims:
     claim("dimms", dimms, "memory devices")
     claim("installed_memory", sum(dimm.size for dimm in dimms), "installed memory")
     claim("supplies", _supplies(records.get(39, [])), "power supplies")
-    in_use = [slot for slot in records.get(9, []) if slot.get("Current Usage") == "In Use"]
-    slots = {pci.parse_address(slot.get("Bus Address", "")): slot.get("Designation") for slot in in_use}
-    claim(
-        "slots",
-        {a: _slot_name(name) for a, name in slots.items() if a and name and a not in _NOWHERE},
-        "slots",
-    )
+    slots = tuple(filter(None, map(_slot, records.get(9, []))))
+    claim("board_slots", slots, "slots")
+    claim("slots", {slot.address: slot.name for slot in slots if slot.address and slot.in_use}, "slots")
     return Claims("dmi", host=host, cut_short=last_kind is not None, up=bool(pieces))
 
 
@@ -85,8 +88,28 @@ def _ends_whole(last_kind: int, records: dict[int, list[Record]]) -> bool:
     return "Locator" in dimms[-1] and (len(dimms) >= slots if slots else only_dimms)
 
 
-def _slot_name(designation: str) -> str:
-    return re.sub(r"^(?:PCI-?E )?Slot ?", "", designation, flags=re.I) or designation
+def _slot(record: Record) -> BoardSlot | None:
+    """Its type reads `x8 PCI Express 5 x16`: 8 lanes wired, in a slot for 16."""
+    designation, kind = record.get("Designation", ""), record.get("Type", "")
+    if not designation:
+        return None
+    name = re.sub(r"^(?:PCI-?E )?Slot ?", "", designation, flags=re.I) or designation
+    # Some boards tell of a slot's fewer lanes only in its name.
+    wired = [re.match(r"x(\d\d?) ", kind), re.search(r"or x(\d\d?)$", record.get("Data Bus Width", ""))]
+    wired.append(re.search(r"[ _]X(\d\d?)$", name, re.I))
+    length, generation = re.search(r" x(\d\d?)$", kind), re.search(r"PCI Express (?:Gen ?)?([1-7])\b", kind)
+    address = pci.parse_address(record.get("Bus Address", ""))
+    return BoardSlot(
+        name=re.sub(r" PCI-?E \d\.0 X\d+$", "", name, flags=re.I),
+        in_use={"In Use": True, "Available": False}.get(record.get("Current Usage", "")),
+        form=next(
+            (form for form, sign in _FORMS.items() if re.search(sign, f"{kind} {designation}")), Form.OTHER
+        ),
+        width=min((int(each[1]) for each in wired if each), default=None),
+        length=int(length[1]) if length else None,
+        generation=int(generation[1]) if generation else None,
+        address=None if _NOWHERE.fullmatch(address or "") else address,
+    )
 
 
 def _number(text: str | None) -> int:

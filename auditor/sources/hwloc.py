@@ -37,6 +37,7 @@ def parse(text: str) -> Claims:
     claims = Claims("hwloc", host=_host(root, cut_short), cut_short=cut_short)
     nodes = claims.host.nodes.maybe if claims.host else None
     _walk(root, claims, nodes or {}, frozenset(), "")
+    _read_nvlinks(root, claims)
     if claims.functions and not cut_short:
         claims.complete = ALL_KINDS
     return claims
@@ -91,6 +92,7 @@ def _host(root: Element, cut_short: bool) -> Host:
         )
     if "PU" in objects and "Core" in objects:
         host.threads, host.cores = _fact(len(objects["PU"]), "PU"), _fact(len(objects["Core"]), "Core")
+        host.cpus_by_core = _fact(sorted(filter(None, map(_cpus, objects["Core"])), key=min), "Core")
     return host
 
 
@@ -162,3 +164,25 @@ def _read_os_devices(element: Element, function: Function, claims: Claims) -> No
                 _fact(infos.get(n), f"{address} {n}") for n in ("NVIDIAUUID", "NVIDIASerial")
             )
         claims.cards[address] = card
+
+
+def _read_nvlinks(root: Element, claims: Claims) -> None:
+    """A square table of MB/s, among GPUs and switches that it names by their place in the document."""
+    if (table := root.find("distances2hetero[@name='NVLinkBandwidth']")) is None:
+        return
+    addresses = {
+        each.get("gp_index"): pci.parse_address(device.get("pci_busid", ""))
+        for device in root.iterfind(".//object[@type='PCIDev']")
+        for each in (device, *device.findall("object"))
+    }
+    names, cells = (
+        " ".join(e.text or "" for e in table.findall(tag)).split() for tag in ("indexes", "u64values")
+    )
+    ends = [addresses.get(name.partition(":")[2]) for name in names]
+    if len(cells) != len(ends) ** 2 or not all(re.fullmatch("[0-9]{1,12}", cell) for cell in cells):
+        return
+    for row, address in enumerate(ends):
+        if card := claims.cards.get(address or ""):
+            speeds = zip(ends, map(int, cells[row * len(ends) : (row + 1) * len(ends)]), strict=True)
+            peers = {end: speed / 1000 for end, speed in speeds if end and speed and end != address}
+            card.nvlink_peers = _fact(peers, f"{address} NVLinkBandwidth")

@@ -118,6 +118,9 @@ def _device(header: re.Match[str], body: str) -> _Device:
     function.role = find(
         r"\] Express (?:\(v\d+\) )?([A-Za-z/ -]{1,60})[,(]", "port type", _role, function.role
     )
+    function.has_slot = find(
+        r"Port \(Slot([+-])\)", "slot implemented", lambda sign: sign == "+", function.has_slot
+    )
     function.max_generation = find(
         r"LnkCap:.{0,40}?Speed (\S{1,8})GT", "LnkCap generation", _generation, pci.NO_LINK
     )
@@ -143,6 +146,8 @@ def _device(header: re.Match[str], body: str) -> _Device:
 
     buses = re.search(r"secondary=([0-9a-fA-F]{2}), subordinate", body)
     secondary = int(buses[1], 16) if buses else None
+    if secondary:
+        function.bus_below = fact(f"{function.bus[:-2]}{secondary:02x}", "secondary bus")
     if space := hex_bytes(body):
         decoded = config_space.decode(address, space, "lspci")
         function, link = merge(function, decoded.function), merge(link, decoded.link)

@@ -7,11 +7,18 @@ from auditor.model import pci
 from auditor.model.claims import Claims
 from auditor.model.driver import SMI, Driver
 from auditor.model.pci import Function
-from auditor.model.vendor import Feature, Vendor
+from auditor.model.vendor import Commands, Feature, Vendor
 from auditor.recording import Reader
 from auditor.sources import matrix, nvml, nvml_health
 
 TOPO = "nvidia-smi topo -m"
+# nvidia-smi cannot set a fan, and nvidia-settings needs a display. NVML can, from driver 520.
+_SET_FANS = (
+    'python3 -c \'from ctypes import *; n=CDLL("libnvidia-ml.so.1"); g=c_void_p(); k=c_uint(); '
+    'exit(n.nvmlInit_v2() or n.nvmlDeviceGetHandleByPciBusId_v2(b"{gpu}",byref(g)) '
+    "or n.nvmlDeviceGetNumFans(g,byref(k)) "
+    "or max(n.nvmlDeviceSetFanSpeed_v2(g,f,{amount}) for f in range(k.value)))'"
+)
 VENDOR = Vendor(
     name="NVIDIA",
     module="nvidia",
@@ -30,9 +37,16 @@ VENDOR = Vendor(
     ),
     tool="nvidia-smi",
     readings_command=SMI,
-    reset_command="nvidia-smi -i {address} -r",
-    power_limit_command="nvidia-smi -i {address} -pl {watts}",
-    unlock_command="nvidia-smi -i {address} -rgc; nvidia-smi -i {address} -rac",
+    commands=Commands(
+        reset="nvidia-smi -i {gpu} -r",
+        set_power_limit="nvidia-smi -i {gpu} -pl {amount}",
+        set_fans=_SET_FANS,
+        unlock_clock=("nvidia-smi -i {gpu} -rgc", "nvidia-smi -i {gpu} -rac"),
+        unlock_memory_clock="nvidia-smi -i {gpu} -rmc",
+        keep_loaded="nvidia-smi -i {gpu} -pm 1",
+        show_heat="nvidia-smi -i {gpu} -q -d TEMPERATURE,PERFORMANCE",
+        show_fabric_links="nvidia-smi nvlink -s -i {gpu}",
+    ),
     device_variables=(("CUDA_VISIBLE_DEVICES",),),
     bus_order=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
 )

@@ -137,6 +137,7 @@ def _card(answer: Answer) -> Card:
         nvlink_speed=first(*(answer.field(each, _nvlink_speed) for each in api.NVLINK_SPEEDS)),
         fan_count=fans,
         default_watts=get("GetPowerManagementDefaultLimit", watts),
+        least_watts=get("GetPowerManagementLimitConstraints", lambda limits: watts(limits[0])),
         coherent=get("GetC2cModeInfoV", lambda info: bool(info["isC2cEnabled"])),
         in_guest=get("GetVirtualizationMode", lambda mode: mode in (1, 2)),
         persistent=get("GetPersistenceMode", bool),

@@ -165,6 +165,7 @@ def card(table: Table) -> Card:
         memory_limit=get("memory_max_operating_temp gpu_temp_max_mem_threshold", _absolute),
         fan_count=get("fan_speed", lambda text: 0 if text == "N/A" or "Not Supported" in text else None),
         default_watts=get(_power("default_power_limit"), _watts),
+        least_watts=get(_power("min_power_limit"), _watts),
         coherent=get("gpu_c2c_mode c2c_mode", _yes),
         in_guest=get(
             "virtualization_mode", lambda mode: mode.lower().replace("-", " ") in ("pass through", "vgpu")

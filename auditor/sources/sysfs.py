@@ -6,7 +6,7 @@ from functools import lru_cache
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import inventory, pci
 from auditor.model.claims import ALL_KINDS, Claims, Kind, merge
-from auditor.model.host import parse_mask, parse_ranges
+from auditor.model.host import Host, parse_mask, parse_ranges
 from auditor.model.machine import Machine
 from auditor.model.pci import Bars, Function
 from auditor.model.pci_tree import PciTree
@@ -30,7 +30,7 @@ def survey(reader: Reader) -> Claims:
     functions = dict(tree.functions)
     ends = [function for function in functions.values() if _is_of_interest(reader, function)]
     bridges = {bridge.address: bridge for function in ends for bridge in tree.above(function)}
-    slots = _slots(reader) if ends else {}
+    slots = _slots(reader)
     lacks_nvswitch = not any(map(inventory.is_nvswitch, functions.values()))
     for function in ends:
         _describe_endpoint(reader, function, lacks_nvswitch)
@@ -38,13 +38,21 @@ def survey(reader: Reader) -> Claims:
         port.has_aer_service = reader.listing(f"{DEVICES}/{port.address}").map(
             lambda names: any(name.endswith(_AER_SERVICE) for name in names)
         )
-    for function in (*ends, *bridges.values()):
+    empty = [function for function in functions.values() if tree.is_empty_port(function)]
+    for port in empty:
+        port.numa_node = reader.number(f"{DEVICES}/{port.address}/numa_node")
+        # An empty port is usually asleep, and this does not wake it.
+        port.bus_below = reader.listing(f"{DEVICES}/{port.address}/pci_bus").map(lambda names: names[0])
+    for function in (*ends, *bridges.values(), *empty):
         if slot := slots.get(function.device_address) or slots.get(function.bus):
             function.slot = Fact(slot, "sysfs", f"{function.address} slot")
         functions[function.address] = _with_link(reader, function)
     # A bug report quotes a few files of a few devices, and never their class.
     whole = any(function.class_code.known for function in functions.values())
-    return Claims("sysfs", functions=functions, complete=ALL_KINDS if whole else frozenset(), up=whole)
+    host = Host(kernel_slots=Fact(slots, "sysfs", "slots")) if slots else None
+    return Claims(
+        "sysfs", host=host, functions=functions, complete=ALL_KINDS if whole else frozenset(), up=whole
+    )
 
 
 def _identify(reader: Reader, address: str, listed: Container[str]) -> Function:

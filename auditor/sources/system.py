@@ -90,7 +90,11 @@ def _describe_cpus(reader: Reader, host: Host) -> None:
         numbered({socket: frozenset(cpus) for socket, cpus in sockets.items()}), source, "CPUs by socket"
     )
     host.threads = Fact(len(places), source, "threads")
-    host.cores = Fact(len(set(places.values())), source, "cores")
+    cores: dict[tuple[int, int], set[int]] = defaultdict(set)
+    for cpu, core in places.items():
+        cores[core].add(cpu)
+    host.cores = Fact(len(cores), source, "cores")
+    host.cpus_by_core = Fact(sorted(map(frozenset, cores.values()), key=min), source, "CPUs by core")
 
 
 def _field(cpuinfo: str, name: str) -> str:

@@ -60,10 +60,10 @@ tests:
             exp_annotations:
               summary: >-
                 gpu-01: GPU 2 (slot 23, 0000:1c:00.0) is throttling thermally at 83 °C. Its
-                memory is at 88 °C. Its clock is 1245 of 1980 MHz.
+                memory is at 88 °C. Its clock is 1245 MHz.
               description: >-
-                Check the fans and the airflow. Until they are mended, lower the power limit
-                with `nvidia-smi -pl`.
+                Check the fans and the airflow. Until they are mended, lower the power limit:
+                `dl-audit now` gives the command.
 
   - name: a thermal flag pages under 80 °C
     interval: 1m
@@ -101,8 +101,8 @@ tests:
               summary: >-
                 gpu-01: GPU (0000:1c:00.0) is throttling thermally.
               description: >-
-                Check the fans and the airflow. Until they are mended, lower the power limit
-                with `nvidia-smi -pl`.
+                Check the fans and the airflow. Until they are mended, lower the power limit:
+                `dl-audit now` gives the command.
 
   - name: a flag that flickers pages
     interval: 1m
@@ -642,7 +642,7 @@ tests:
                 gpu-01: power-limit fails on 0000:1c:00.0, which affects GPU 2 (slot 23,
                 0000:1c:00.0). It is limited to 400 W.
               description: >-
-                Restore the limit with `nvidia-smi -pl` or `amd-smi set -o`, or lift the cap in the BMC.
+                Restore the limit with the command that `dl-audit now` gives, or lift the cap in the BMC.
                 `dl-audit now --cached --verbose` on the node gives the evidence.
 
   - name: a dead daemon alerts through a long outage, and a stranger's dead target never does

@@ -172,7 +172,7 @@ def test_a_fleet_from_a_hot_gpu_to_the_pager_and_the_dashboards(tmp_path):
         assert page["receiver"] == "pager"
         assert page["annotations"]["summary"] == (
             f"{instance(heated)}: GPU 2 (slot {gpu.slot}, {gpu.address}) is throttling thermally at 83 °C. "
-            "Its clock is 1200 of 2100 MHz."
+            "Its clock is 1200 MHz."
         )
 
         for daemon in daemons:

@@ -19,7 +19,7 @@ HGX = fixture("hgx-healthy")
 
 def pinnings(rig):
     machine, _ = assemble.replay(rig.number().record())
-    return [pin(machine, gpu, None, {}) for gpu in machine.gpus]
+    return [pin(machine, [gpu], None, {}) for gpu in machine.gpus]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_it_never_binds_to_a_node_without_memory(tmp_path):
 @pytest.mark.parametrize(("allowed", "cpus"), [(range(50, 60), "56-59"), (range(4), "0-3")])
 def test_it_keeps_within_the_callers_cpuset(allowed, cpus):
     machine, _ = assemble.replay(importer.load([HGX]))
-    chosen = pin(machine, find_gpu(machine, "5"), Allowance(frozenset(allowed), frozenset([0])), {})
+    chosen = pin(machine, [find_gpu(machine, "5")], Allowance(frozenset(allowed), frozenset([0])), {})
     assert (chosen.cpus, chosen.numa_node) == (cpus, None)
 
 
@@ -159,3 +159,70 @@ def test_a_lost_gpu_or_an_allocation_that_cannot_be_read_is_refused(workstation)
     workstation.gpus[1].fallen = True
     done = pin_live(workstation, workstation.gpus[1].address)
     assert done.returncode == 2 and "fallen off the bus" in done.stderr
+
+
+def pinned(*arguments, **environment):
+    return json.loads(run("pin", *arguments, "--from", HGX, "--format", "json", env=environment).stdout)
+
+
+def test_several_gpus():
+    near, apart = pinned("1,0"), pinned("0, 7")
+    assert near["environment"]["CUDA_VISIBLE_DEVICES"].count("GPU-") == 2 and near["gpu"] == "0000:14:00.0"
+    assert [(each["cpus"], each["numa_node"]) for each in (near, apart)] == [
+        ("0-55,112-167", 0),
+        ("0-223", None),
+    ]
+
+
+def test_ranks_on_one_node_get_separate_whole_cores():
+    ranks = [pinned("--local-rank", rank, CUDA_VISIBLE_DEVICES="5,0,1,2") for rank in range(4)]
+    assert [each["cpus"] for each in ranks] == [
+        "56-111,168-223",
+        "0-17,112-129",
+        "18-36,130-148",
+        "37-55,149-167",
+    ]
+    assert ranks[0]["gpu"] == "0000:34:00.0"
+    assert pinned("--local-rank", 1, LOCAL_WORLD_SIZE="2")["cpus"] == "28-55,140-167"
+
+
+def test_a_program_that_picks_its_gpu_by_rank_still_sees_them_all():
+    visible = pinned("--local-rank", 1, "--keep-visible", CUDA_VISIBLE_DEVICES="5,0")["environment"]
+    assert [uuid[:12] for uuid in visible["CUDA_VISIBLE_DEVICES"].split(",")] == [
+        "GPU-5eed0034",
+        "GPU-5eed000c",
+    ]
+
+
+def test_ranks_share_cores_that_are_too_few_and_say_so():
+    machine, _ = assemble.replay(importer.load([HGX]))
+    chosen = pin(machine, machine.gpus[:1], Allowance(frozenset([0, 112]), None), {}, ranks=machine.gpus[:2])
+    assert chosen.cpus == "0,112" and "2 ranks share" in chosen.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "name a GPU"),
+        (["--local-rank", 2], "may use 2 GPUs"),
+        ([0, "--local-rank", 0], "not both"),
+        (["0,2"], "outside"),
+    ],
+)
+def test_what_cannot_be_pinned_is_refused(workstation, arguments, words):
+    done = pin_live(workstation, *arguments, CUDA_VISIBLE_DEVICES="0,1")
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_rank_runs_a_command(workstation):
+    done = pin_live(
+        workstation,
+        "--local-rank",
+        1,
+        "--",
+        "/bin/sh",
+        "-c",
+        "echo $DL_AUDIT_GPU",
+        CUDA_VISIBLE_DEVICES="3,2",
+    )
+    assert done.stdout.strip() == workstation.gpus[2].address

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -9,15 +10,30 @@ from selenium import webdriver
 
 from auditor.audit.full_report import full_report
 from auditor.audit.pipeline import audit
+from auditor.daemon import state
+from auditor.jobs import baseline
 from auditor.render import page
 from tests.rig import models
-from tests.support import fixture, need, run
+from tests.rig.watch import Watch
+from tests.support import SAMPLES, fixture, need, run
 
 OVERFLOWING_LABELS = """
-return [...document.querySelectorAll('svg.topology g')].filter(group => {
-  const box = group.querySelector('rect').getBoundingClientRect();
-  return [...group.querySelectorAll('rect ~ text')].some(text => text.getBoundingClientRect().right >
-  box.right); }).length"""
+return [...document.querySelectorAll('svg.topology > g:has(> .box)')].filter(group => {
+  const box = group.querySelector('.box').getBoundingClientRect(), link = group.querySelector('.link');
+  const edge = text => text.matches('.box + text') && link ? link.getBoundingClientRect().left : box.right;
+  return [...group.querySelectorAll('text')].some(text => text.getBoundingClientRect().right > edge(text));
+}).map(group => group.textContent)"""
+SMALLEST_TEXT = (
+    "return Math.min(...[...document.querySelectorAll('svg text')].map(t => "
+    "t.getBoundingClientRect().height))"
+)
+DEAD_LINKS = (
+    "return [...document.links].filter(a => !document.getElementById(a.hash.slice(1))).map(a => a.hash)"
+)
+OFF_THE_SIDE = (
+    "return [...document.querySelectorAll('td, p, pre, svg')]"
+    ".filter(each => each.getBoundingClientRect().right > innerWidth).length"
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,39 +51,112 @@ def browser():
         yield driver
 
 
-def show(browser, rig, folder):
-    done = audit(rig.record({1: None}))
-    (folder / "page.html").write_text(page.html(full_report(done.case, done.report)), encoding="utf-8")
-    browser.get((folder / "page.html").as_uri())
+def look(browser, path, width=1100, scheme="light"):
+    size = {"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.execute_cdp_cmd(
+        "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
+    )
+    browser.get(path.as_uri())
     return browser.find_element("tag name", "body").text
 
 
+def show(browser, rig, folder, baseline=None, **how):
+    done = audit(rig.record({1: None}), baseline=baseline)
+    (folder / "page.html").write_text(page.html(full_report(done.case, done.report)), encoding="utf-8")
+    return look(browser, folder / "page.html", **how)
+
+
+def show_file(browser, source, folder, **how):
+    run("now", "--from", source, "--format", "html", "-o", folder / "page.html")
+    return look(browser, folder / "page.html", **how)
+
+
+def texts(browser, selector):
+    return [each.get_attribute("textContent") for each in browser.find_elements("css selector", selector)]
+
+
+@pytest.mark.parametrize("width", [390, 1100])
 @pytest.mark.parametrize(
     ("build", "gpus"), [(lambda folder: models.workstation(folder, 1), 1), (models.hgx, 8), (models.dgx2, 16)]
 )
-def test_the_page_holds_what_a_vendor_asks_for(browser, tmp_path, build, gpus):
+def test_the_page_holds_what_a_vendor_asks_for_and_fits(browser, tmp_path, build, gpus, width):
     rig = build(tmp_path / "rig")
-    rig.gpus[0].width, rig.privileged = 4, False
-    text = show(browser, rig, tmp_path)
+    rig.gpus[0].width, rig.privileged, rig.gpus[0].slot = 4, False, "CPU1 SLOT12 ON THE LOWER RISER WWW"
+    text = show(browser, rig, tmp_path, width=width)
     for words in (
         "CRITICAL",
-        "current_link_width = 4",
+        "link_width = 4",
         "CHASSIS0042",
         "96.00.74.00.01",
         "570.124.06",
         "16500000",
-        "Run as root",
+        "as root",
     ):
         assert words in text
-    drawn, bad, lines = (
-        browser.find_elements("css selector", s)
-        for s in ("svg .gpu", "svg .bad", "figure:first-child polyline")
+    assert (
+        "`" not in text and "PIX: one switch" in text and "pcie-switch-depth" in texts(browser, "#passed")[0]
     )
-    assert len(drawn) == len(lines) == gpus and len(bad) == 1 and "GPU 0" in bad[0].text
-    assert browser.execute_script(OVERFLOWING_LABELS) == 0
-    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    (bad,) = texts(browser, "svg .bad.critical")
+    assert "GPU 0" in bad and "WWW" in bad and len(texts(browser, "svg .gpu")) == gpus
+    assert len(texts(browser, "figure:first-of-type path")) == gpus
+    assert len(texts(browser, ".chord")) == (gpus if gpus > 1 else 0)
+    assert browser.execute_script(OVERFLOWING_LABELS) == browser.execute_script(DEAD_LINKS) == []
+    assert browser.execute_script(OFF_THE_SIDE) == 0 and browser.execute_script(SMALLEST_TEXT) >= 10
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert 1 <= base64.b64decode(browser.print_page()).count(b"/Type /Page\n") <= 5
+    assert 1 <= base64.b64decode(browser.print_page()).count(b"/Type /Page\n") <= 7
+
+
+def test_the_first_screen_has_each_cause_with_its_fix_and_a_link_to_the_part(browser, tmp_path):
+    show_file(browser, fixture("hgx-faulty"), tmp_path)
+    briefs = browser.find_elements("css selector", ".brief")
+    assert len(briefs) == 4 and all("Fix:" in each.text for each in briefs)
+    assert briefs[-1].rect["y"] + briefs[-1].rect["height"] < 844
+    briefs[0].find_element("tag name", "a").click()
+    assert "19:00.0" in texts(browser, "g:has(> :target)")[0]
+    assert (len(texts(browser, ".bad.critical")), len(texts(browser, ".bad.warning"))) == (1, 3)
+
+
+def test_the_charts_mark_the_throttling_and_pick_out_the_hot_gpus(browser, tmp_path):
+    text = show_file(browser, fixture("workstation-throttling"), tmp_path)
+    assert texts(browser, "figure:first-of-type .picked") == ["GPU 1", "GPU 2"]
+    assert len(texts(browser, "figure rect.throttled")) == len(texts(browser, "figure")) == 4
+    assert "hot from 80 °C" in text and "20 s" in text and "GetFanSpeed = 65\n" in text
+
+
+def test_a_bug_report_has_its_time_and_one_sample_no_chart(browser, tmp_path):
+    report = (SAMPLES / "nvidia-bug-report.log").read_text(encoding="utf-8")
+    listed = "*** ls: -r--r--r-- 1 root root 0 2099-03-02 10:15:00.1 +0100 /proc/cmdline\n"
+    (tmp_path / "log").write_text(report + listed, encoding="utf-8")
+    assert "2099-03-02 09:15 UTC" in show_file(browser, tmp_path / "log", tmp_path)
+    assert not texts(browser, "figure")
+
+
+def test_an_order_is_shown_beside_what_was_delivered(browser, hgx, tmp_path):
+    hgx.gpus[0].width = 8
+    show(browser, hgx, tmp_path, baseline.parse('nics = 8\n[gpus]\ncount = 8\nlink = "Gen5 x16"', "order"))
+    assert texts(browser, "#order td:last-child") == ["differs", "met"]
+
+
+def test_it_is_dark_in_the_dark(browser, tmp_path):
+    shades = []
+    for scheme in ("light", "dark"):
+        show_file(browser, fixture("h100-load"), tmp_path, scheme=scheme)
+        script = "return getComputedStyle(document.querySelector('svg .gpu .box')).fill"
+        shades.append(int(re.search(r"\d+", browser.execute_script(script))[0]))
+    assert shades[0] > 200 and shades[1] < 60
+
+
+def test_a_card_that_fell_off_keeps_its_last_known_identity(workstation, tmp_path):
+    with Watch(workstation) as watch:
+        watch.run(1)
+        state.save(workstation.folder, watch.state)
+    serial = watch.state.gpus[1].serial
+    workstation.gpus[1].fallen = True
+    workstation.remove(workstation.gpus[3])
+    where = ["--sysroot", workstation.write().root, "--state-dir", workstation.folder]
+    shown = run("now", *where, "--format", "html", env=workstation.environment).stdout
+    assert all(each in shown for each in (serial, watch.state.gpus[3].serial, "No longer on the bus"))
 
 
 def test_device_names_stay_text(browser, workstation, tmp_path):
@@ -80,6 +169,8 @@ def test_device_names_stay_text(browser, workstation, tmp_path):
 def test_the_drawing_alone_is_svg_with_the_bad_hops_marked():
     drawing = ElementTree.fromstring(run("topo", "--from", fixture("hgx-faulty"), "--format", "svg").stdout)
     assert [group.get("class") for group in drawing if "bad" in group.get("class", "")] == [
-        "switch bad",
-        "drive bad",
+        "switch bad critical",
+        "nic bad warning",
+        "gpu bad warning",
+        "drive bad warning",
     ]

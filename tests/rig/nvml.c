@@ -199,3 +199,14 @@ int nvmlDeviceGetFieldValues(long handle, int count, struct { unsigned id, scope
     }
     return OK;
 }
+
+/* Only the advice's own command calls this. It is logged in $STAND_IN/fans. */
+int nvmlDeviceSetFanSpeed_v2(long handle, unsigned fan, unsigned percent) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/fans", getenv("STAND_IN"));
+    FILE *log = fopen(path, "a");
+    fprintf(log, "GPU %ld fan %u at %u\n", GPU, fan, percent);
+    return fclose(log);
+}
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlDeviceGetPowerManagementLimitConstraints(long handle, unsigned *least, unsigned *most) READ("least_limit", 0, *least)

@@ -51,6 +51,7 @@ class Server:
         self.sensors += [f"PS{n} Status | C{n}h | ok | 10.{n} | Presence detected" for n in range(1, 5)]
         self.dimms = {(s, channel): gibibytes // 7.875 for s in range(sockets) for channel in "ABCDEFGH"}
         self.supply_watts = [3000] * 4
+        self.board_slots = []  # Each is DMI's designation, type, usage and address.
         self.commands = {}  # Shell scripts that replace the usual stand-ins; None takes one away.
         self.cuda = defaultdict(dict)  # What differs from a sound GPU, in the keys of cuda.c.
         self._written = {}
@@ -256,6 +257,9 @@ class Server:
                 "Locator": f"CPU{socket}_DIMM_{channel}1",
             }
             records.append((17, "Memory Device", fields | {"Serial Number": f"D1{socket}{ord(channel)}BEEF"}))
+        for slot in self.board_slots:
+            fields = zip(("Designation", "Type", "Current Usage", "Bus Address"), slot, strict=True)
+            records.append((9, "System Slot Information", dict(fields)))
         for watts in self.supply_watts:
             records.append(
                 (39, "System Power Supply", {"Max Power Capacity": f"{watts} W", "Status": "Present, OK"})

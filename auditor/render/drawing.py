@@ -1,0 +1,156 @@
+"""Lays the topology out as panels narrow enough for a phone: one for each socket, and the NVLinks."""
+
+import math
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from auditor.audit.bonds import XGMI
+from auditor.audit.topology import Branch, Topology, walk
+from auditor.model import pci
+from auditor.model.parts import slot_words
+
+WIDTH, GAP, INDENT, DEEPEST = 356, 5, 14, 8
+FONT, LINE, PADDING = 11, 14, 6
+RING_MOST_GPUS = 16
+
+
+class Text(NamedTuple):
+    words: str
+    style: str
+
+
+class Box(NamedTuple):
+    classes: str
+    anchors: list[str]
+    x: int
+    y: int
+    width: int
+    height: int
+    lines: list[Text]
+    link: str = ""
+    hangs_from: tuple[int, int] | None = None
+    wire: str = ""  # The classes of the line to what it hangs from.
+
+
+class Node(NamedTuple):
+    x: float
+    y: float
+    label: str
+    severity: str
+
+
+class Chord(NamedTuple):
+    start: Node
+    end: Node
+    label: str
+    severity: str
+
+    def at(self, share: float) -> tuple[float, float]:
+        start, end = self.start, self.end
+        return round(start.x + (end.x - start.x) * share, 1), round(start.y + (end.y - start.y) * share, 1)
+
+
+class Panel(NamedTuple):
+    height: int
+    boxes: tuple[Box, ...] = ()
+    title: str = ""
+    nodes: tuple[Node, ...] = ()
+    chords: tuple[Chord, ...] = ()
+    hub: Node | None = None
+
+
+def anchor(subject: str) -> str:
+    return "part-" + "".join(each if each.isalnum() else "-" for each in subject)
+
+
+def _width_of(text: str) -> float:
+    """In the widest font that is likely, and in bold, since SVG cannot wrap text by itself."""
+
+    def share(letter: str) -> float:
+        if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF":
+            return 1.05
+        return 0.38 if letter in " .,:;iljI()" else 0.76 if letter.isupper() else 0.66
+
+    return FONT * sum(map(share, text))
+
+
+def _wrapped(text: str, room: float) -> Iterator[str]:
+    line = ""
+    for letter in text[:200]:
+        if _width_of(line + letter) > room:
+            whole, space, rest = line.rpartition(" ")
+            yield whole if space else line
+            line = rest if space else ""
+        line += letter
+    yield from filter(None, [line.strip()])
+
+
+def _lines(branch: Branch, room: float) -> list[Text]:
+    title = ", ".join(filter(None, [branch.name, branch.slot and slot_words(branch.slot)]))
+    is_bare = branch.kind == "socket" and not branch.children
+    details = [
+        branch.address and pci.short(branch.address),
+        branch.model,
+        is_bare and "no GPU, data NIC or drive",
+    ]
+    return [
+        *(Text(line, "name") for line in _wrapped(title, room - _width_of(f"{branch.link} "))),
+        *(Text(line, "detail") for line in _wrapped(", ".join(each for each in details if each), room * 1.1)),
+        *(Text(line, "fault") for line in _wrapped(", ".join(branch.findings), room)),
+    ]
+
+
+def _add(boxes: list[Box], branch: Branch, depth: int, parent: Box | None) -> None:
+    def place(level: int, above: Box | None) -> tuple[int, int, int, tuple[int, int] | None]:
+        x, y = 2 + min(level, DEEPEST) * INDENT, boxes[-1].y + boxes[-1].height + GAP if boxes else 2
+        return x, y, WIDTH - 2 - x, above and (above.x + INDENT // 2, above.y + above.height)
+
+    x, y, width, hangs_from = place(depth, parent)
+    lines = _lines(branch, width - 2 * PADDING)
+    classes = f"{branch.kind} bad {branch.severity}" if branch.severity else branch.kind
+    wire = "broken" if branch.faults else "" if branch.link_known else "unseen"
+    anchors, height = list(map(anchor, branch.subjects)), len(lines) * LINE + PADDING
+    boxes.append(box := Box(classes, anchors, x, y, width, height, lines, branch.link, hangs_from, wire))
+    for child in branch.children:
+        _add(boxes, child, depth + 1, box)
+    for slot in branch.free_slots:
+        x, y, width, hangs_from = place(depth + 1, box)
+        lines = [Text(line, "detail") for line in _wrapped(f"Free: {slot}", width - 2 * PADDING)]
+        boxes.append(
+            Box("free", [], x, y, width, len(lines) * LINE + PADDING, lines, "", hangs_from, "unseen")
+        )
+
+
+def _tree(top: Branch) -> Panel:
+    _add(boxes := list[Box](), top, 0, None)
+    return Panel(boxes[-1].y + boxes[-1].height + 2, tuple(boxes))
+
+
+def _ring(topology: Topology) -> Panel:
+    """The GPUs in a circle, with a line for each bond, and the fabric in the middle."""
+    gpus, bonds = topology.gpus[:RING_MOST_GPUS], topology.bonds
+    branches = {subject: branch for branch in walk(topology.tree) for subject in branch.subjects}
+    radius = 150 if len(gpus) > 8 else 110 if len(gpus) > 4 else 70
+    middle, nodes = radius + 44 if len(gpus) > 2 else 44, {}
+    for number, gpu in enumerate(gpus):
+        angle = 2 * math.pi * number / len(gpus) + math.pi
+        x, y = WIDTH / 2 + radius * math.cos(angle), middle + radius * math.sin(angle)
+        is_bad = {"nvlink", "xgmi", "nvlink-fabric", "gpu-peer", "gpu-lost"} & set(branches[gpu].findings)
+        label = topology.names[gpu].removeprefix("GPU ").removesuffix(":00.0")[-7:]
+        nodes[gpu] = Node(round(x, 1), round(y, 1), label, (is_bad and branches[gpu].severity) or "")
+    fabric = next((bond.b for bond in bonds if bond.b not in topology.gpus), None)
+    hub = Node(WIDTH / 2, middle, fabric, "") if fabric else None
+    chords = [
+        Chord(start, end, str(bond.amount), start.severity or end.severity)
+        for bond in bonds
+        if (start := nodes.get(bond.a)) and (end := hub if bond.b == fabric else nodes.get(bond.b))
+    ]
+    title = "Active xGMI links" if fabric == XGMI else "Active NVLinks"
+    title += "" if bonds[0].unit == "links" else f", in {bonds[0].unit}"
+    return Panel(2 * middle - 22, title=title, nodes=tuple(nodes.values()), chords=tuple(chords), hub=hub)
+
+
+def panels(topology: Topology) -> list[Panel]:
+    missing = [Branch("socket", "No longer on the bus", children=topology.missing)] * bool(topology.missing)
+    return [*map(_tree, [*topology.tree, *missing]), *([_ring(topology)] if topology.bonds else [])]
