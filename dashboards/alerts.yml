@@ -674,6 +674,27 @@ groups:
                   dl_audit_cause
               )
             or
+              # Of gpu-memory-test.
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-memory-test", severity=~"critical"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
+              (
+                  (
+                      dl_audit_finding{check="gpu-compute", severity=~"warning"}
+                    and on (job, instance, subject)
+                      dl_audit_finding{check="gpu-memory-test", severity=~"warning"}
+                  )
+                unless on (job, instance, check, subject)
+                  dl_audit_cause
+              )
+            or
               # Of pcie-acs.
               (
                   (

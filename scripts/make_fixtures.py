@@ -39,6 +39,16 @@ def throttling(folder: str) -> tuple[Server, dict]:
     return server, {second: lambda second=second: at(second) for second in range(1, 36)}
 
 
+def lacking_a_nic(folder: str) -> tuple[Server, dict]:
+    server = models.hgx(folder)
+    server.remove(server.nics[5])
+    server.board_slots = [
+        ("PCIe Slot 126", "x16 PCI Express 5 x16", "Available", server.nics[5].parent.address),
+        ("CPU1 Slot 2", "x8 PCI Express 5 x16", "Available", "0000:ff:1f.7"),
+    ]
+    return server, A_SECOND
+
+
 def _update_badly(server: Server) -> None:
     """A new BIOS brings its defaults back, and one GPU comes up slow."""
     server.files["sys/class/dmi/id/bios_version"] = "2.4"
@@ -73,6 +83,7 @@ MODELS = {
     "hgx-healthy": ("a healthy 8-GPU HGX server.", lambda folder: (models.hgx(folder), A_SECOND)),
     "hgx-faulty": ("an 8-GPU HGX server with several faults.", faulty),
     "hgx-slow": ("an 8-GPU HGX server that a BIOS update has slowed.", slow),
+    "hgx-lacking-nic": ("an 8-GPU HGX server with seven NICs.", lacking_a_nic),
     "workstation-throttling": ("a 4-GPU workstation that throttles at 80 °C.", throttling),
     "dgx1-like": ("a server built like a DGX-1.", lambda folder: (models.dgx1(folder), A_SECOND)),
     "dgx2-like": ("a server built like a DGX-2.", lambda folder: (models.dgx2(folder), A_SECOND)),

@@ -6,7 +6,7 @@ from statistics import median
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, whole
-from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, loaded_gpus, untested
+from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, broke_down, loaded_gpus, untested
 from auditor.checks.symptoms import Aspect
 from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import Fact
@@ -30,19 +30,22 @@ _REPLACE = "Drain the GPU. Run the load again at stock clocks, and have the GPU 
 )
 def compute(machine: Machine, case: Case) -> Iterator[Verdict]:
     """With `--load`: a minority of a GPU's blocks give another answer to the same work than the rest, or the
-    GPU gives another than most of its model. It is a warning if it works 10% slower than the others of its
-    model. Where no answer has a majority, or every GPU errs, it is unknown.
+    GPU gives another than most of its model, or alone breaks down. It is a warning if it works 10% slower
+    than the others of its model. Where no answer has a majority, or most GPUs err, it is unknown.
 
     Cost: wrong answers corrupt training in silence, and a slow GPU holds up the others.
     Remedy: drain the GPU, and have it replaced if it fails again at stock clocks.
     Benign when: for a slow GPU, it has a lower power limit on purpose, or drives a display.
     """
-    for gpu in loaded_gpus(case):
-        load = case.window.loads[gpu.subject]
-        if load.compute and load.compute.answers:
-            yield _judge(gpu, load.compute, _alike(gpu, load.compute, case), case).on_part(gpu)
-        else:
-            yield untested((load.compute and load.compute.error) or load.why_untested).on_part(gpu)
+    loads = {gpu: case.window.loads[gpu.subject] for gpu in loaded_gpus(case)}
+    for gpu, load in loads.items():
+        own, verdict = load.compute, untested(load.why_untested)
+        if own and own.answers:
+            verdict = _judge(gpu, own, _alike(gpu, own, case), case)
+        if own and own.error and verdict.outcome != "fail":
+            others = [each.compute for each in loads.values() if each.compute and each is not load]
+            verdict = broke_down(gpu, "the heat", own, others)
+        yield verdict.on_part(gpu)
 
 
 def _alike(gpu: Part, own: Compute, case: Case) -> dict[Part, Compute]:
@@ -63,17 +66,14 @@ def _majority(votes: Counter[str]) -> str | None:
 
 def _judge(gpu: Part, own: Compute, others: dict[Part, Compute], case: Case) -> Verdict:
     totals = [_totals(each) for each in (own, *others.values())]
-    right = _majority(Counter(_majority(each) or ASSORTED for each in totals))
-    if others and all(len(each) > 1 for each in totals):
-        return unknown_because(f"Every GPU of its model gave uneven answers. {OUR_FAULT}", ASK_ANOTHER)
-    # Beside a GPU that gives no one answer, another's own majority still counts.
-    right = right or (None if sum(bool(_majority(each)) for each in totals) > 1 else _majority(totals[0]))
+    # GPUs that agree with themselves decide among several, and a lone GPU's blocks among themselves.
+    votes = Counter(answer for each in totals if len(each) == 1 for answer in each)
+    is_usual_to_err = bool(others) and len(totals[0]) > 1 and 2 * votes.total() < len(totals)
+    right = None if is_usual_to_err else _majority(votes if others else totals[0])
     if right is None:
         return unknown_because(f"No answer to the load's work had a majority. {OUR_FAULT}", ASK_ANOTHER)
     if wrong := totals[0].total() - totals[0][right]:
         return _wrong(gpu, own, right, wrong, totals[0].total())
-    if own.error:
-        return untested(own.error)
     return _rate(gpu, own, others, case) or passed(
         f"All {totals[0].total()} blocks gave one answer, on {len(own.answers)} multiprocessors."
     )

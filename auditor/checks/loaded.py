@@ -1,10 +1,13 @@
 """What the checks of the load share."""
 
 import math
+from collections.abc import Sequence
 
 from auditor.checks.base import Case
-from auditor.checks.verdict import Verdict, unknown_because
+from auditor.checks.verdict import Verdict, failed, unknown_because
 from auditor.model import heating
+from auditor.model.gathering import USUAL_LOAD_SECONDS
+from auditor.model.load import Test
 from auditor.model.parts import Part
 from auditor.model.vendor import Feature
 
@@ -18,7 +21,7 @@ def loaded_gpus(case: Case) -> list[Part]:
 
 
 def untested(reason: str) -> Verdict:
-    return unknown_because(f"It was not tested: {reason}.", "Run `--load` again once that is past.")
+    return unknown_because(f"It was not tested: {reason}.", "Mend that, and run `--load` again.")
 
 
 def unproven_cooling(gpu: Part, case: Case) -> Verdict | None:
@@ -39,13 +42,24 @@ def unproven_cooling(gpu: Part, case: Case) -> Verdict | None:
     if climb.is_under(heating.STEADY_CELSIUS):
         return None
     why = (
-        f"{load.heated_seconds:.0f} s of heat is too short to show the temperature level off"
-        if climb.celsius is None
-        else f"the temperature was still climbing, by {climb.celsius:.0f} °C in the last "
-        f"{climb.seconds:.0f} s"
+        f"{climb.heated_seconds:.0f} s of unbroken heat is too short to show the temperature level off"
+        if climb.celsius_a_minute is None
+        else f"the temperature was still climbing, by {climb.celsius_a_minute:.0f} °C a minute"
     )
     needed = 30 * math.ceil((window.seconds + climb.more_seconds) / 30)
     return unknown_because(
         f"Cooling is not proven: {why}. It needs about {needed} s.",
-        f"Run `dl-audit now --load {2 * needed} --until-steady`.",
+        f"Run `dl-audit now --load {max(2 * needed, USUAL_LOAD_SECONDS)} --until-steady`.",
+    )
+
+
+def broke_down(gpu: Part, what: str, test: Test, others: Sequence[Test]) -> Verdict:
+    """A test that failed to run is the GPU's fault if the driver says so, or if most GPUs ran it."""
+    sound = sum(not other.error for other in others)
+    if not (test.blames_hardware or (test.broke_down and 2 * sound > len(others))):
+        return untested(test.error)
+    return failed(
+        f"{gpu.where} broke down in {what}{', which other GPUs got through' if sound else ''}: {test.error}.",
+        "Drain the node and power-cycle it. Run the load again, and have the GPU replaced if it fails again.",
+        brief=f"{gpu.label} broke down in {what}",
     )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from auditor import wording
 from auditor.checks import advice
 from auditor.checks.base import Case, Input, check, whole
-from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, loaded_gpus, untested
+from auditor.checks.loaded import ASK_ANOTHER, OUR_FAULT, broke_down, loaded_gpus, untested
+from auditor.checks.symptoms import Reach, symptoms
 from auditor.checks.verdict import CRITICAL, WARNING, Verdict, failed, passed, unknown_because
 from auditor.facts import Fact
 from auditor.model.load import MemoryTest
@@ -22,11 +23,12 @@ from auditor.model.results import Action, Area, Lasts
     each=whole,
     reads=Input.SURVEY,
     lasts=Lasts.UNTIL_PASS,
+    explains=symptoms(Reach.SAME_SUBJECT, "gpu-compute"),
 )
 def memory_test(machine: Machine, case: Case) -> Iterator[Verdict]:
-    """With `--load`: a minority of the addresses in a GPU's memory give back other data than was written. It
-    is a warning if the memory carries under 60% of what its bus width and clock should. Where most addresses
-    are wrong, or some on every GPU, it is unknown.
+    """With `--load`: a minority of the addresses in a GPU's memory give back other data than was written, or
+    it alone breaks down in the test. It is a warning if the memory carries under 60% of what its bus width
+    and clock should. Where most addresses are wrong, or some on every GPU, it is unknown.
 
     Cost: weights and gradients change in silence, and slow memory slows most kernels as much.
     Remedy: drain the GPU, and have it replaced if it fails again at stock clocks.
@@ -38,8 +40,11 @@ def memory_test(machine: Machine, case: Case) -> Iterator[Verdict]:
         if gpu in tests:
             others = [test for other, test in tests.items() if other is not gpu]
             yield _judge(gpu, tests[gpu], others, case).on_part(gpu)
+        elif load.memory:
+            others = [each.memory for each in loads.values() if each.memory and each is not load]
+            yield broke_down(gpu, "the memory test", load.memory, others).on_part(gpu)
         else:
-            yield untested((load.memory and load.memory.error) or load.why_untested).on_part(gpu)
+            yield untested(load.why_untested).on_part(gpu)
 
 
 def _judge(gpu: Part, test: MemoryTest, others: list[MemoryTest], case: Case) -> Verdict:

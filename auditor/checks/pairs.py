@@ -45,7 +45,7 @@ def trials(case: Case) -> list[Trial]:
         Trial(gpu, gpus[address], copy, routes.between(gpu, gpus[address], case.machine, case.window))
         for gpu in gpus.values()
         for address, copy in case.window.loads[gpu.subject].peers.items()
-        if address in gpus
+        if address in gpus and address != gpu.subject
     ]
 
 
@@ -64,12 +64,15 @@ def peer(machine: Machine, case: Case) -> Iterator[Verdict]:
     gpus, tried = loaded_gpus(case), trials(case)
     if len(gpus) < 2:
         return
+    # Bad memory at either end changes a copy too, and is for gpu-memory-test.
+    unsound = {gpu for gpu in gpus if (test := case.window.loads[gpu.subject].memory) and test.wrong_bytes}
+    tried = [trial for trial in tried if not (trial.copy.wrong_bytes and unsound.intersection(trial.ends))]
     changed = [trial for trial in tried if trial.copy.wrong_bytes]
     is_exception = _is_exception(changed, [trial for trial in tried if trial.copy.bytes])
     slow = {trial.ends: due for trial in tried if (due := due_if_slow(trial, tried, case))}
     kinds: tuple[tuple[list[Trial], Callable[[Trial], Verdict]], ...] = (
         (changed if is_exception else [], _changed),
-        ([trial for trial in tried if trial.copy.hung], _hung),
+        ([trial for trial in tried if trial.copy.hung or trial.copy.blames_hardware], _broken),
         ([trial for trial in tried if trial.ends in slow], lambda trial: _slow(trial, *slow[trial.ends])),
         ([t for t in tried if not t.copy.has_access and t.route.is_nvlink], _cut_off),
     )
@@ -99,7 +102,7 @@ def due_if_slow(trial: Trial, tried: list[Trial], case: Case) -> tuple[float, st
 
 def _blamed(bad: list[Trial], judge: Callable[[Trial], Verdict], tried: list[Trial]) -> Iterator[Verdict]:
     """One finding for each cause: a GPU that is in several bad pairs, a lone pair, or else the machine."""
-    if len(bad) > 2 and not _is_exception(bad, [t for t in tried if t.copy.has_access or t in bad]):
+    if len(bad) > 2 and not _is_exception(bad, [t for t in tried if t.copy.bytes or t in bad]):
         gpus = list(dict.fromkeys(gpu for trial in bad for gpu in trial.ends))
         also = f"So it is with {wording.count(len(bad) - 1, 'other copy', 'other copies')}."
         yield _with(judge(bad[0]), also).on("machine", gpus)
@@ -138,8 +141,12 @@ def _changed(trial: Trial) -> Verdict:
     return _failed(trial, f"arrived changed, {extent}", "arrives changed")
 
 
-def _hung(trial: Trial) -> Verdict:
-    return _failed(trial, "hung", "hangs")
+def _broken(trial: Trial) -> Verdict:
+    return (
+        _failed(trial, "hung", "hangs")
+        if trial.copy.hung
+        else _failed(trial, f"failed: {trial.copy.error}", "fails")
+    )
 
 
 def _slow(trial: Trial, due: float, of_what: str) -> Verdict:
@@ -162,8 +169,7 @@ def _without_a_finding(gpu: Part, own: list[Trial], case: Case) -> Verdict:
     if any(trial.copy.wrong_bytes for trial in own):
         return unknown_because(
             "Most copies between GPUs arrived changed. A translating IOMMU or ACS can do that, "
-            "and so could a "
-            "fault in dl-audit.",
+            "and so could a fault in dl-audit.",
             f"{_OVER_PCIE} Confirm with CUDA's simpleP2P.",
         )
     if not own:
@@ -171,6 +177,8 @@ def _without_a_finding(gpu: Part, own: list[Trial], case: Case) -> Verdict:
         return untested("no other GPU was free" if load.compute and not load.skipped else load.why_untested)
     if error := next((trial.copy.error for trial in own if trial.copy.error), None):
         return unknown_because(f"One of its pairs was not tested: {error}.", "Run `--load` again.")
+    if any(trial.copy.has_access and not trial.route.speed for trial in own):
+        return unknown_because("Its copies arrive intact, and nothing shows what their path should carry.")
     speeds = [trial.copy.speed for trial in own if trial.copy.has_access]
     if not speeds:
         return passed("It has no peer access, as is normal on GeForce and across sockets.")

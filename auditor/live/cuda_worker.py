@@ -32,7 +32,7 @@ class Tests:
         try:
             answer: Answer = getattr(self, name)(*arguments)
         except driver.CudaError as error:
-            return {"error": str(error)}
+            return {"error": str(error), "code": error.code}
         return answer
 
     @cached_property

@@ -17,13 +17,13 @@ class Deadline:
 
     def __init__(self, timeout: float, while_waiting: Callable[[], None] = lambda: None) -> None:
         self.timeout, self._while_waiting = timeout, while_waiting
-        self._left, self._free_until = math.inf, 0.0
+        self.left, self._free_until = math.inf, 0.0
 
     @classmethod
     def for_one_audit(cls, timeout: float) -> "Deadline":
         """All of its waits share one allowance, so that each hang makes it less patient with the next."""
         deadline = cls(timeout)
-        deadline._left = _TIMEOUTS_TO_SPEND * timeout
+        deadline.left = _TIMEOUTS_TO_SPEND * timeout
         return deadline
 
     def allow(self, seconds: float) -> None:
@@ -34,12 +34,12 @@ class Deadline:
     def patience(self) -> float:
         """How long the next wait may take."""
         free = max(self._free_until - time.monotonic(), 0)
-        return min(self.timeout, free + max(_SHARE_OF_WHAT_IS_LEFT * self._left, _PROMPT_SECONDS))
+        return min(self.timeout, free + max(_SHARE_OF_WHAT_IS_LEFT * self.left, _PROMPT_SECONDS))
 
     @property
     def grace(self) -> float:
         """How long a child may take to end, once it is told to."""
-        return min(GRACE_SECONDS, max(self._left / 10, _PROMPT_SECONDS))
+        return min(GRACE_SECONDS, max(self.left / 10, _PROMPT_SECONDS))
 
     def wait(self, ready: Callable[[float], object], seconds: float = math.inf) -> bool:
         """Call `ready`, which may block for the seconds that it is given, until it is true or time is up."""
@@ -50,5 +50,5 @@ class Deadline:
             if time.monotonic() >= end:
                 break
         if (waited := time.monotonic() - max(started, self._free_until)) > _PROMPT_SECONDS:
-            self._left -= waited
+            self.left -= waited
         return is_ready

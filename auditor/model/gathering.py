@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+USUAL_LOAD_SECONDS = 600
 LIVE, UNDER_LOAD, OVER_A_MINUTE = (
     "sudo dl-audit now",
-    "sudo dl-audit now --load 300 --until-steady",
+    f"sudo dl-audit now --load {USUAL_LOAD_SECONDS} --until-steady",
     "sudo dl-audit now --window 60",
 )
 

@@ -9,39 +9,49 @@ from auditor.model.driver import GpuState
 from auditor.model.window import Window
 
 CYCLE_SECONDS = 10.0  # The load heats the core and then the memory, in this time.
-SHORTEST_LOOK_BACK, LONGEST_LOOK_BACK = 20.0, 60.0
-STEADY_CELSIUS = 1.0
-WARM_CELSIUS = 75  # From here a slow climb can still cross a limit, so it is watched for longest.
+SHORTEST_LOOK_BACK, LONGEST_LOOK_BACK = 30.0, 60.0
+STEADY_CELSIUS = 1.0  # A minute.
+BREAK_SECONDS = 5.0  # The workers stop heating when we stop asking, as during a hang or after Ctrl-Z.
+WARM_CELSIUS = 70  # From here a slow climb can still cross a limit, so it is watched for longest.
 TIME_CONSTANT_SECONDS = 60.0  # Of an air-cooled card, roughly.
 Timed = Sequence[tuple[float, GpuState]]
 
 
 class Climb(NamedTuple):
-    celsius: float | None  # None where the heat was too short to tell.
-    seconds: float  # Over which it was measured, or would have been.
+    celsius_a_minute: float | None  # None where the heat was too short to tell.
+    heated_seconds: float  # Without a break.
     more_seconds: float  # The heat that it probably still needs.
 
-    def is_under(self, celsius: float) -> bool:
-        return self.celsius is not None and self.celsius < celsius
+    def is_under(self, celsius_a_minute: float) -> bool:
+        return self.celsius_a_minute is not None and self.celsius_a_minute < celsius_a_minute
+
+
+def _since_the_last_break(states: Timed) -> Timed:
+    for at in range(len(states) - 1, 0, -1):
+        # A long heat keeps fewer samples.
+        if states[at][0] - states[at - 1][0] > max(BREAK_SECONDS, (states[at][0] - states[0][0]) / 100):
+            return states[at:]
+    return states
 
 
 def climb(states: Timed) -> Climb:
     """Of the core or the memory, whichever climbs faster."""
+    states = _since_the_last_break(states)
     end, heated = (states[-1][0], states[-1][0] - states[0][0]) if states else (0, 0)
     width = CYCLE_SECONDS * max(heated // (10 * CYCLE_SECONDS), 1)  # A long recording has fewer samples.
     is_warm = any((state.celsius.maybe or 0) >= WARM_CELSIUS for _, state in states)
     back = LONGEST_LOOK_BACK if is_warm else min(max(heated / 3, SHORTEST_LOOK_BACK), LONGEST_LOOK_BACK)
     back = max(back, width)
     rises = [
-        now - then
+        (now - then) * 60 / back
         for sensor in ("celsius", "memory_celsius")
         if (now := _level(states, sensor, end - width, end))
         and (then := _level(states, sensor, end - back - width, end - back))
     ]
     if heated < back + width or not rises:
-        return Climb(None, back, max(back + width - heated, 0) + 2 * TIME_CONSTANT_SECONDS)
+        return Climb(None, heated, max(back + width - heated, 0) + 2 * TIME_CONSTANT_SECONDS)
     left = TIME_CONSTANT_SECONDS * math.log(max(max(rises) / STEADY_CELSIUS, 1))
-    return Climb(max(rises), back, left + LONGEST_LOOK_BACK)
+    return Climb(max(rises), heated, left + LONGEST_LOOK_BACK)
 
 
 def _level(states: Timed, sensor: str, start: float, end: float) -> float | None:

@@ -7,6 +7,9 @@ from msgspec import Meta, Struct
 Count = Annotated[int, Meta(ge=0, le=1 << 60)]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 ASSORTED = "assorted"  # Stands for a multiprocessor's checksums beyond its first few.
+NO_ANSWER = -1  # The worker hung or crashed in the driver.
+_UNCORRECTABLE = (214, 220)  # In memory, and on an NVLink.
+_IN_A_KERNEL = (700, *range(714, 720))
 
 
 class Copy(Struct, frozen=True):
@@ -16,20 +19,35 @@ class Copy(Struct, frozen=True):
     from_gpu: Amount
 
 
-class Compute(Struct):
+class Test(Struct, kw_only=True):
+    """What every test has: why it did not finish, if it did not."""
+
+    error: str = ""
+    code: int | None = None  # CUDA's, or NO_ANSWER.
+
+    @property
+    def blames_hardware(self) -> bool:
+        return self.code in _UNCORRECTABLE
+
+    @property
+    def broke_down(self) -> bool:
+        """Whether the work itself failed on the GPU, and not the setting of it up."""
+        return self.code in (NO_ANSWER, *_UNCORRECTABLE, *_IN_A_KERNEL)
+
+
+class Compute(Test):
     kernel: str = ""
     # For each multiprocessor, how many blocks gave each checksum.
     answers: dict[str, dict[str, Count]] = {}
     operations: Amount = 0.0
     seconds: Amount = 0.0
-    error: str = ""
 
     @property
     def teraflops(self) -> float | None:
         return self.operations / self.seconds / 1e12 if self.seconds else None
 
 
-class MemoryTest(Struct):
+class MemoryTest(Test):
     bytes: Count = 0
     patterns: Count = 0
     # Of the pattern that fared worst, counted in words of 16 bytes.
@@ -40,7 +58,6 @@ class MemoryTest(Struct):
     read_speed: Amount = 0.0
     bus_bits: Count = 0
     kilohertz: Count = 0
-    error: str = ""
 
     @property
     def speed(self) -> float:
@@ -52,13 +69,12 @@ class MemoryTest(Struct):
         return self.bus_bits / 8 * 2 * self.kilohertz / 1e6 or None
 
 
-class PeerCopy(Struct):
+class PeerCopy(Test):
     has_access: bool = True
     bytes: Count = 0
     wrong_bytes: Count = 0
     speed: Amount = 0.0
     hung: bool = False
-    error: str = ""
 
     @property
     def is_intact(self) -> bool:

@@ -10,6 +10,7 @@ from auditor.model.window import Window
 
 # CPUs forward peer traffic more slowly than their links run, and unevenly from model to model.
 SHARE_OF_THE_HOP = {"PIX": 1.0, "PXB": 1.0, "PHB": 0.75, "NODE": 0.75, "SYS": 0.5}
+SLOWEST_NVLINK = 14.0  # In GB/s, for a driver that does not say. It is that of Ampere's bridges.
 
 
 class Route(NamedTuple):
@@ -27,10 +28,9 @@ def between(a: Part, b: Part, machine: Machine, window: Window) -> Route:
     if not cell and active and all(health.is_in_fabric for health in healths):
         cell = f"NV{active}"
     if cell and cell.startswith("NV") and cell[2:].isdecimal():
-        return Route(cell, a.card.nvlink_speed.map(lambda speed: round(speed * int(cell[2:]), 1)).maybe)
-    if active and not cell:
-        return Route(None, None)  # Their NVLinks may lead to each other, or elsewhere.
-    kind = None if machine.is_guest else attempt(machine.path, a, b)
+        return Route(cell, round((a.card.nvlink_speed.maybe or SLOWEST_NVLINK) * int(cell[2:]), 1))
+    # Without the matrix, their NVLinks may lead to each other or elsewhere, and only PCIe's least is sure.
+    kind = None if machine.is_guest or (active and not cell) else attempt(machine.path, a, b)
     hops = [
         pci.bandwidth(*hop)
         for link in set(a.links) ^ set(b.links)

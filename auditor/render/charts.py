@@ -57,7 +57,7 @@ def _styles(full: FullReport) -> list[str]:
         f for f in full.report.findings if f.severity.rank and CHECKS[f.check].area in _SHOWN_BY_READINGS
     )
     faulty = {finding.subject for finding in shown}
-    picked = [row.subject in faulty for row in full.report.gpus]
+    picked = [row.subject in faulty for row in full.report.gpus[: len(full.series)]]
     if not any(picked):
         return [f"line{number % COLOURS}" for number in range(len(picked))]
     return [

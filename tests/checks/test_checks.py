@@ -55,7 +55,7 @@ def test_a_healthy_hgx_server_has_nothing_to_report(healthy):
     assert {result.verdict for result in audit(healthy[0]).report.results} == {"pass"}
 
 
-@pytest.mark.parametrize("check", sorted(CHECKS.keys() - {"gpu-bandwidth", "gpu-earlier-faults"}))
+@pytest.mark.parametrize("check", sorted(CHECKS.keys() - (ELSEWHERE - {"baseline-drift"})))
 def test_a_bare_list_of_devices_is_unknown(check, hgx, tmp_path):
     """Only what a list of ids shows can be judged, and with GPUs alone in it, not even that."""
     wanted = ("[10de:2330]", "[10de:22a3]", "[15b3:1021]") if check != "nic-ratio" else ("[10de:2330]",)

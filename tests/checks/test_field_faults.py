@@ -95,7 +95,7 @@ def test_an_error_storm_counted_at_the_port(workstation):
 def test_acs_counts_only_on_the_gpus_paths(hgx):
     hgx.nics[1].parent.acs = hgx.drives[1].parent.acs = 0x1D
     found = finding(hgx.audit(), "pcie-acs")
-    assert found.subject == hgx.nics[1].parent.address and f"setpci -s {found.subject}" in found.remedy
+    assert found.subject == hgx.nics[1].parent.address and f"setpci -s {found.subject}" in found.commands[0]
 
 
 def test_the_groups_type_wins_over_the_command_line(workstation):
@@ -156,7 +156,7 @@ def test_throttling_is_critical_once_it_lasts(hgx, seconds, severity):
     hgx.gpus[0].nvml |= {"celsius": 88, "clock": 500, "max_clock": 1755, "reasons": 0x20}
     found = finding(hgx.audit({seconds / 2: None, seconds: None}), "thermal-throttle")
     assert found.severity.value == severity
-    assert all(words in found.message for words in ("88 °C", "500 of 1755 MHz", f"{seconds} of {seconds} s"))
+    assert all(words in found.message for words in ("88 °C", "500 MHz", f"{seconds} of {seconds} s"))
 
 
 def test_hot_memory_under_a_cool_core(tmp_path):

@@ -61,7 +61,7 @@ def test_the_finding_says_how_much_is_lost_and_to_what(hgx):
     slow = finding(readings_over_time(hgx, {0: SLOW | {"clock": 1100}}), "gpu-clock")
     assert "40% slower" in slow.message and "300 of 700 W" in slow.message and slow.action is Action.SERVICE
     locked = finding(readings_over_time(hgx, {0: {"reasons": SETTING}}), "gpu-clock")
-    assert "locked" in locked.message and "-rgc" in locked.remedy and locked.action is Action.CONFIGURE
+    assert "locked" in locked.message and "-rgc" in locked.commands[0] and locked.action is Action.CONFIGURE
 
 
 def test_a_heavy_job_at_its_power_cap_beside_light_ones_is_normal(hgx):

@@ -180,7 +180,7 @@ def test_no_margin_is_put_down_to_memory_that_leads_a_core_under_80(workstation,
 
 @pytest.mark.parametrize(
     ("clocks", "words"),
-    [([1500, 1050, 1800], "1050 of 2100 MHz (50% down). It"), ([2100, 2100], "62 °C. It was")],
+    [([1500, 1050, 1800], "1050 MHz, 46% under"), ([2100, 2100], "2100 MHz. It was")],
 )
 def test_throttling_tells_of_the_lowest_clock_if_any_was_lost(workstation, clocks, words):
     moments = {second: THROTTLING | {"clock": clock} for second, clock in enumerate(clocks)}

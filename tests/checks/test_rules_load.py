@@ -53,7 +53,7 @@ def test_throttling_explains_slow_work_and_no_wrong_answer(workstation):
     gpu, loads = workstation.gpus[0], sound(workstation)
     gpu.nvml |= {"reasons": 0x48, "fan0": 85}
     loads[gpu].compute.operations = 200e12
-    assert finding(judged(workstation, loads), "gpu-compute").caused_by.check == "thermal-throttle"
+    assert finding(judged(workstation, loads), "gpu-compute").caused_by.check == "airflow"
     loads[gpu].compute.answers["3"]["ff"] = 1
     assert finding(judged(workstation, loads), "gpu-compute").caused_by is None
 
@@ -66,9 +66,10 @@ def test_throttling_explains_slow_work_and_no_wrong_answer(workstation):
         ([{"00000000": 100}], ["unknown"]),
         ([{"1a": 9}, {"ff": 9}], ["unknown", "unknown"]),
         ([{"1a": 9}, {"1a": 9, "ff": 1}], ["pass", "critical"]),
-        ([{"1a": 9}, {"ee": 9, "ff": 9}], ["pass", "unknown"]),
+        ([{"1a": 9}, {"1a": 1, "ff": 9}], ["pass", "critical"]),
+        ([{"1a": 9}, {"1a": 9, "ee": 1}, {"1a": 9, "ff": 1}], ["pass", "unknown", "unknown"]),
         ([{"1a": 9, "ff": 1}, {"1a": 9, "ff": 1}], ["unknown", "unknown"]),
-        ([{"1a": 9}, {"1a": 9}, {"assorted": 9}], ["pass", "pass", "critical"]),
+        ([{"1a": 9}, {"1a": 9}, {"ee": 1, "assorted": 9}], ["pass", "pass", "critical"]),
     ],
 )
 def test_a_wrong_answer_is_a_finding_only_as_the_exception(tmp_path, answers, expected):
@@ -153,14 +154,15 @@ def in_turns(second):
 @pytest.mark.parametrize(
     ("seconds", "celsius", "watts", "expected", "words"),
     [
-        (30, lambda _: 60, 225, "pass", ""),
+        (40, lambda _: 60, 225, "pass", ""),
         (30, lambda _: 60, 224, "unknown", "only 74% of the power limit"),
-        (28, lambda _: 60, 290, "unknown", "too short"),
+        (38, lambda _: 60, 290, "unknown", "too short"),
         (44, in_turns, 290, "pass", ""),
-        (60, lambda _: 76, 290, "unknown", "too short"),
+        (68, lambda _: 70, 290, "unknown", "too short"),
         (70, lambda _: 76, 290, "pass", ""),
-        (60, warming(70), 290, "unknown", "still climbing"),
-        (320, warming(70), 290, "pass", ""),
+        (60, warming(69), 290, "unknown", "still climbing"),
+        (50, lambda second: 60 + second / 30, 290, "unknown", "still climbing"),
+        (360, warming(70), 290, "pass", ""),
         (120, lambda second: 77 + second / 60, 290, "unknown", "--until-steady"),
         (30, lambda _: 81, 100, "warning", ""),
     ],
@@ -173,6 +175,27 @@ def test_cooling_is_proven_only_by_full_and_steady_heat(tmp_path, seconds, celsi
     report = judged(rig, loads, changes)
     assert grade(report, "gpu-hot", gpu) == expected and words in results(report, "gpu-hot")[0].message
     assert ("cooling" in report.unproven) == (expected == "unknown")
+
+
+def test_a_break_in_the_heat_starts_the_proof_anew(tmp_path):
+    rig = models.workstation(tmp_path, 1)
+    report = judged(rig, sound(rig), dict.fromkeys([*range(2, 12, 2), *range(32, 60, 2)]))
+    assert "26 s of unbroken heat is too short" in results(report, "gpu-hot")[0].message
+
+
+def test_a_crawling_pair_is_found_without_the_matrix_or_the_links_speed(tmp_path):
+    loads = sound(rig := models.dgx1(tmp_path), 126)
+    loads[rig.gpus[0]].peers[rig.gpus[1].address].speed = 2
+    assert failures(judged(rig, sound(rig, 2)), "gpu-peer") == {"machine": "warning"}
+    rig.commands["nvidia-smi"] = None
+    assert failures(judged(rig, loads), "gpu-peer") == {rig.gpus[0].address: "warning"}
+
+
+def test_bad_memory_is_not_blamed_on_the_gpus_that_send_to_it(workstation):
+    loads, (a, b) = sound(workstation), workstation.gpus[:2]
+    loads[a].peers[b.address].wrong_bytes = loads[b].memory.wrong_bytes = 16
+    loads[a].peers[a.address] = PeerCopy(bytes=BYTES, wrong_bytes=16)
+    assert failures(judged(workstation, loads), "gpu-peer") == {}
 
 
 def test_the_first_releases_load_on_a_real_h100_proves_its_copies_and_not_its_cooling():

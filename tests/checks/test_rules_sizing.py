@@ -42,7 +42,7 @@ def test_a_gpu_of_unknown_model_is_not_another_model(tmp_path):
     assert grade(report, "gpu-mixed") == "unknown"
 
 
-@pytest.mark.parametrize(("ram", "expected"), [(100, "pass"), (99, "info"), (45, "info"), (44, "warning")])
+@pytest.mark.parametrize(("ram", "expected"), [(98, "pass"), (97, "info"), (45, "info"), (44, "warning")])
 def test_ram_is_held_to_twice_and_to_90_percent_of_the_gpus_memory(tmp_path, ram, expected):
     rig = with_memory(tmp_path, 50)
     rig.memory = [ram * GIB]

@@ -164,6 +164,8 @@ def test_a_single_gpu_and_a_pair_without_peer_access_are_quiet(tmp_path, count, 
         ({"memory_speed": 1500}, "gpu-memory-test", "warning", "1500 GB/s"),
         ({"bad_multiprocessor": 2}, "gpu-compute", "critical", "on multiprocessor 2:"),
         ({"other_answers": 1}, "gpu-compute", "critical", "all its multiprocessors"),
+        ({"heat_error": 719}, "gpu-compute", "critical", "broke down in the heat"),
+        ({"sweep_error": 214}, "gpu-memory-test", "critical", "broke down in the memory test"),
         ({"teraflops": 1.2}, "gpu-compute", "warning", "20% slower"),
         ({"to:{}": 9}, "gpu-peer", "warning", "9.0 GB/s"),
         ({"corrupts:{}": 1}, "gpu-peer", "critical", "in 1 place"),
@@ -187,11 +189,19 @@ def test_a_pair_that_hangs_is_a_finding_and_the_rest_go_on(rig):
     assert Counter(each.outcome for each in report.pairs) == {"hung": 1, "untested": 1, "intact": 10}
 
 
+def test_a_gpu_that_alone_hangs_in_the_heat(rig):
+    rig.cuda[rig.gpus[2]]["heat_hangs"] = 1
+    assert of_the_load(loaded(rig, 5, "--timeout", "2"))[0] == {
+        ("gpu-compute", rig.gpus[2].address, "critical")
+    }
+
+
 def test_pairs_that_all_hang_are_given_up_in_time(rig):
     for gpu in rig.gpus:
         rig.cuda[gpu] = {f"hangs:{other.address}": 1 for other in rig.gpus}
     report = loaded(rig, 12, "--timeout", "3")
-    assert sum(each.outcome == "hung" for each in report.pairs) == 3 and report.status == "critical"
+    assert sum(each.outcome == "hung" for each in report.pairs) == 3
+    assert finding(report, "gpu-peer").subject == "machine" and report.status == "critical"
     assert verdicts(report, "gpu-compute") == {"pass"}
 
 
@@ -200,6 +210,7 @@ def test_pairs_that_all_hang_are_given_up_in_time(rig):
     [
         ({"idle_kernels": 1}, LOAD_CHECKS),
         ({"refuses_ptx_from": 50}, LOAD_CHECKS),
+        ({"heat_error": 719}, {"gpu-compute"}),
         ({"random_answers": 1}, {"gpu-compute"}),
         ({"bit_stuck_low": 1}, {"gpu-memory-test"}),
         ({"corrupts:{}": 1}, {"gpu-peer"}),

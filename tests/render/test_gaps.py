@@ -38,7 +38,7 @@ def test_an_owner_of_amd_gpus_is_asked_for_amds_tool_and_only_once():
 def test_a_live_audit_asks_for_root_and_for_load(hgx):
     hgx.privileged = False
     assert hgx.audit().gather == "sudo dl-audit now"
-    assert hgx.idle().audit().gather == "sudo dl-audit now --load 300 --until-steady"
+    assert hgx.idle().audit().gather == "sudo dl-audit now --load 600 --until-steady"
 
 
 def test_a_reason_that_no_command_mends_is_shown(hgx):

@@ -232,6 +232,10 @@ static int launch_sweep(int is_fill, unsigned blocks, unsigned threads, void **p
 
 int cuLaunchKernel(char *function, unsigned blocks, unsigned gy, unsigned gz, unsigned threads, unsigned by, unsigned bz,
                    unsigned shared, void *stream, void **parameters, void **extra) {
-    if (!strncmp(function, "heat", 4)) return launch_heat(!strcmp(function, "heat_tensor"), blocks, threads, parameters);
+    int is_heat = !strncmp(function, "heat", 4);
+    if (setting(is_heat ? "heat_error" : "sweep_error") && current->used > 1 << 20 && (is_heat || current->used > 1 << 30))
+        return setting(is_heat ? "heat_error" : "sweep_error");
+    while (is_heat && setting("heat_hangs")) pause();
+    if (is_heat) return launch_heat(!strcmp(function, "heat_tensor"), blocks, threads, parameters);
     return launch_sweep(!strcmp(function, "fill"), blocks, threads, parameters);
 }

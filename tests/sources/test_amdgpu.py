@@ -61,7 +61,8 @@ def test_throttling_is_the_share_of_ticks_between_two_samples(server, ticks, hot
     report = server.audit(then(gpu, gpu_metrics=instinct_metrics(ticks, hot)))
     assert grade(report, "thermal-throttle", gpu) == expected
     assert (
-        expected != "warning" or f"amd-smi set -g {gpu.address}" in finding(report, "thermal-throttle").remedy
+        expected != "warning"
+        or f"amd-smi set -g {gpu.address}" in finding(report, "thermal-throttle").commands[0]
     )
 
 

@@ -1,6 +1,7 @@
 """The GPUs under load, each with its worker, and what has been measured on them."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from auditor.live.load import guards
 from auditor.live.probe import Probe
 from auditor.live.worker import Worker, WorkerFailed
 from auditor.model.driver import GpuState
-from auditor.model.load import LoadResult
+from auditor.model.load import NO_ANSWER, LoadResult
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
 from auditor.model.vendor import Feature
@@ -68,7 +69,10 @@ class Crew:
         return worker
 
     def dismiss(self, worker: Worker, seconds: float = SECONDS_TO_LEAVE) -> None:
+        allowance = self._probe.deadline.left
         worker.close(seconds)
+        if worker.process.returncode == 0:
+            self._probe.deadline.left = allowance
         self._hired.remove(worker)
         self._abandoned += [worker] * worker.alive
 
@@ -93,12 +97,22 @@ class Crew:
         meanwhile()
         return {gpu: self._answer(gpu) for gpu in asked if gpu in self._workers}
 
+    def receive(self, worker: Worker, most_seconds: float = math.inf) -> Answer:
+        """CUDA takes many seconds to start, so only a wait that fails is charged to the audit's allowance."""
+        allowance = self._probe.deadline.left
+        answer = worker.receive(most_seconds)
+        self._probe.deadline.left = allowance
+        return answer
+
     def _answer(self, gpu: Part) -> Answer:
         try:
-            return self._workers[gpu].receive()
+            return self.receive(self._workers[gpu])
         except WorkerFailed as error:
             self.stop(gpu, blame(error))
-            return {"error": blame(error)}
+            return {
+                "error": blame(error),
+                "code": NO_ANSWER if error.gap in (Gap.TIMEOUT, Gap.CRASHED) else None,
+            }
 
     def stop(self, gpu: Part, reason: str) -> None:
         self.results[gpu].stopped = reason

@@ -64,7 +64,7 @@ class HeatTest:
         if "error" in answer and compute.error:
             self._crew.stop(gpu, compute.error)
         elif "error" in answer:
-            compute.error = answer["error"]
+            compute.error, compute.code = answer["error"], answer.get("code")
         elif "answers" in answer:
             _add(compute, answer)
 

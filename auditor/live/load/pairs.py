@@ -45,7 +45,7 @@ class PairTest:
                 self._crew.watch("Copying between GPUs")
                 watched = time.monotonic()
         if self._worker:
-            self._crew.dismiss(self._worker)
+            self._crew.dismiss(self._worker, SECONDS_TO_LEAVE * len(self._crew.results))
 
     def _reason_to_leave_out(self, gpu: Part) -> str:
         if self._failures.total() >= 2 * MOST_FAILURES or self._failures[gpu] >= MOST_FAILURES_OF_ONE_GPU:
@@ -61,7 +61,7 @@ class PairTest:
         assert worker
         worker.send(json.dumps(["test_pair", sender.subject, receiver.subject, span]))
         try:
-            copy = msgspec.convert(worker.receive(HANG_SECONDS), PeerCopy)
+            copy = msgspec.convert(self._crew.receive(worker, HANG_SECONDS), PeerCopy)
         except WorkerFailed as error:
             copy = PeerCopy(hung=error.gap is Gap.TIMEOUT, error=blame(error))
         if copy.error:  # CUDA cannot be used again in that process.
@@ -79,7 +79,7 @@ class PairTest:
             self._worker = self._crew.hire()
             for gpu in gpus:
                 self._worker.send(json.dumps(["open_for_pairs", gpu.subject]))
-                if reason := self._worker.receive().get("error"):
+                if reason := self._crew.receive(self._worker).get("error"):
                     self._unopened[gpu] = reason
         except WorkerFailed as error:
             self._unopened |= dict.fromkeys(gpus, blame(error))

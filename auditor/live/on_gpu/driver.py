@@ -12,6 +12,7 @@ MIB, GIB = 1 << 20, 1 << 30
 THREADS = 256  # In a block.
 PLAIN_PTX, TENSOR_PTX = "compute_50.ptx", "compute_75.ptx"
 OUT_OF_MEMORY = 2
+_HINTS = {802: ", as it does until nvidia-fabricmanager runs"}
 
 
 class Attribute(IntEnum):
@@ -41,7 +42,14 @@ def call(name: str, *arguments: Any) -> None:
     if not hasattr(_library(), name):
         raise CudaError(f"libcuda.so.1 has no {name}")
     if code := getattr(_library(), name)(*arguments):
-        raise CudaError(f"{name} gave CUDA error {code}", code)
+        raise CudaError(f"{name} gave {_name_of(code)}{_HINTS.get(code, '')}", code)
+
+
+def _name_of(code: int) -> str:
+    name = ctypes.c_char_p()
+    if hasattr(_library(), "cuGetErrorName"):
+        _library().cuGetErrorName(code, byref(name))
+    return (name.value or b"CUDA error").decode() + f" {code}"
 
 
 def made(kind: Any, name: str, *arguments: Any) -> Any:

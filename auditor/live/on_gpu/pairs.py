@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from ctypes import c_int, c_size_t
-from functools import partial
 from typing import Any
 
 from .driver import MIB, Gpu, call, made
@@ -11,6 +10,7 @@ from .patterns import WORD_BYTES, Patterns
 
 BYTES = 256 * MIB
 FEWEST_COPIES = 2  # The first also wakes the link.
+TIMED_SECONDS = 0.003  # Over NVLink one copy is so quick that the call itself would count.
 
 
 class End:
@@ -39,11 +39,16 @@ class End:
         else:
             call("cuCtxDisablePeerAccess", other.gpu.context)
 
-    def send(self, to: "End") -> float:
-        """The seconds that it took."""
+    def send(self, to: "End", times: int) -> float:
+        """The seconds that one copy took."""
         self.gpu.use()
         ends = to.memory, to.gpu.context, self.memory, self.gpu.context
-        return self.gpu.timed(partial(call, "cuMemcpyPeerAsync", *ends, c_size_t(BYTES), None))
+
+        def copies() -> None:
+            for _ in range(times):
+                call("cuMemcpyPeerAsync", *ends, c_size_t(BYTES), None)
+
+        return self.gpu.timed(copies) / times
 
 
 def test(sender: End, receiver: End, seconds: float, heartbeat: Callable[[], None]) -> dict[str, Any]:
@@ -57,7 +62,7 @@ def test(sender: End, receiver: End, seconds: float, heartbeat: Callable[[], Non
         seed = len(times)
         sender.fill(seed)
         receiver.fill(seed ^ 1)  # So that a copy that never arrives is wrong in every bit.
-        times.append(sender.send(receiver))
+        times.append(sender.send(receiver, 1 + min(int(TIMED_SECONDS / min(times)), 15) if times else 1))
         wrong = max(wrong, receiver.wrong_bytes(seed))
         heartbeat()
     sender.set_access(receiver, False)
