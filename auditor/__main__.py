@@ -1,3 +1,3 @@
-from auditor.cli.app import main
+from auditor.cli.main import main
 
 main()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from auditor.cli import options
+from auditor.cli import handover, options
 from auditor.errors import InputError, NoAudit
 from auditor.wording import printable
 
@@ -44,11 +44,12 @@ def serve(
     root = options.live_root(sources, sysroot)
     recording = options.gather(sources, None) if sources else None
     state_dir = options.state_folder(state_dir, sources, sysroot)
-    service.run(
-        service.Settings(
-            root, recording, listen, interval, timeout, textfile, state_dir, config, baseline, root_evidence
-        )
+    settings = service.Settings(
+        root, recording, listen, interval, timeout, textfile, state_dir, config, baseline, root_evidence
     )
+    if not recording:
+        handover.hand_over(settings)
+    service.run(settings)
     return 0
 
 

@@ -1,25 +1,15 @@
-"""What psutil and this process's own circumstances say about the host."""
+"""What this process's own circumstances say about the host."""
 
 import contextlib
 import os
 import re
-import warnings
 from typing import Any
 
 _JOB_VARIABLES = {"SLURM_JOB_ID": "a Slurm job", "PBS_JOBID": "a PBS job", "LSB_JOBID": "an LSF job"}
 
 
 def facts(root: str) -> dict[str, Any]:
-    import psutil  # Loaded here, while the NVML worker and the commands are starting.
-
     found: dict[str, Any] = {"restriction": _restriction(root)}
-    psutil.PROCFS_PATH = os.path.join(root, "proc")
-    try:
-        with contextlib.suppress(OSError, LookupError, ValueError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # It warns of missing fields that we do not use.
-            found["memory"] = psutil.virtual_memory().total
-    finally:
-        psutil.PROCFS_PATH = "/proc"
     with contextlib.suppress(OSError):
         if nodes := [
             name for name in os.listdir(os.path.join(root, "dev")) if re.fullmatch(r"nvidia\d+", name)

@@ -1,7 +1,7 @@
 """The kernel's messages that the checks read, and what each one tells."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from auditor.model import pci
@@ -105,8 +105,6 @@ SPREAD = (
     (re.compile("event severity: "), re.compile(r"\[Hardware Error\]: +((?:section_type|device_id): .*)")),
     (re.compile("aer_status: "), re.compile(r"(aer_uncor_severity.*)")),
 )
-# A wrapped line can lose the space at its break.
-_COMPILED = [(re.compile(re.sub(r" (?![?*+])", " ?", each.pattern)), each) for each in MESSAGES]
 _VENDORS = {
     "NVRM:": NVIDIA,
     "nvidia": NVIDIA,
@@ -120,9 +118,15 @@ _ADDRESS = re.compile(rf"{_DEVICE}(?:\.[0-7])?")
 _REQUESTER = re.compile(r"device[= ]\[?((?:\w{4}:)?(?:0x)?\w\w:(?:0x)?\w\w\.[0-7])")
 
 
+@cache
+def _patterns() -> list[tuple[re.Pattern[str], Message]]:
+    """A wrapped line can lose the space at its break."""
+    return [(re.compile(re.sub(r" (?![?*+])", " ?", each.pattern)), each) for each in MESSAGES]
+
+
 @lru_cache(maxsize=1024)
 def event_in(text: str) -> Event | None:
-    for pattern, message in _COMPILED:
+    for pattern, message in _patterns():
         if found := pattern.search(text):
             requester = _REQUESTER.search(text) if message.kind is Logged.IOMMU_FAULT else None
             named = requester[1].replace("0x", "") if requester else next(iter(_ADDRESS.findall(text)), "")

@@ -1,7 +1,7 @@
 """PCI devices under /sys/bus/pci."""
 
 from collections.abc import Container
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from auditor.facts import Fact, Gap, first, unknown
 from auditor.model import inventory, pci
@@ -21,6 +21,9 @@ ASLEEP = unknown(
 )
 _AER_SERVICE = ":pcie002"
 _MEMORY_RESOURCE, _UNSET_RESOURCE = 0x200, 0x20000000
+_NO_AER = unknown(
+    Gap.UNSUPPORTED, "The kernel keeps no AER counters for these links.", "Enable AER in the BIOS."
+)
 
 
 def survey(reader: Reader) -> Claims:
@@ -212,18 +215,13 @@ def error_counts(reader: Reader, machine: Machine) -> dict[str, ErrorCounts]:
     for link in machine.links:
         for end in filter(None, (link.device, link.port)):
             base = f"{DEVICES}/{end.address}/aer"
-            correctable = reader.text(f"{base}_dev_correctable").map(_total)
+            correctable = reader.untrimmed(f"{base}_dev_correctable")
             if correctable.gap is Gap.ABSENT:
-                correctable = unknown(
-                    Gap.UNSUPPORTED,
-                    "The kernel keeps no AER counters for these links.",
-                    "Enable AER in the BIOS.",
-                )
-                counts[end.address] = ErrorCounts(correctable, correctable)
+                counts[end.address] = ErrorCounts(_NO_AER, _NO_AER)
                 continue
             counts[end.address] = count = ErrorCounts(
-                correctable,
-                _sum(*(reader.text(f"{base}_dev_{kind}").map(_total) for kind in ("nonfatal", "fatal"))),
+                _total(correctable),
+                _total(reader.untrimmed(f"{base}_dev_nonfatal"), reader.untrimmed(f"{base}_dev_fatal")),
             )
             if machine.tree.role(end) is pci.Role.ROOT:
                 below = f"{base}_rootport_total_err"
@@ -234,8 +232,12 @@ def error_counts(reader: Reader, machine: Machine) -> dict[str, ErrorCounts]:
     return counts
 
 
-def _total(counters: str) -> int:
-    return int(counters[counters.index("TOTAL_ERR") :].split()[1])
+@lru_cache(maxsize=1024)  # On a sound link the text never changes.
+def _total(*files: Fact[str]) -> Fact[int]:
+    totals = (
+        file.map(lambda text: int(trimmed(text[text.index("TOTAL_ERR") :]).split()[1])) for file in files
+    )
+    return reduce(_sum, totals)
 
 
 def _sum(a: Fact[int], b: Fact[int]) -> Fact[int]:

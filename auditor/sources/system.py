@@ -1,4 +1,4 @@
-"""CPUs, NUMA nodes, memory and the machine's identity, from /sys, /proc and psutil."""
+"""CPUs, NUMA nodes, memory and the machine's identity, from /sys and /proc."""
 
 import re
 from collections import defaultdict
@@ -30,10 +30,13 @@ def survey(reader: Reader) -> Claims:
         spinning_only=_spinning_only(reader),
     )
     process = reader.entry("host", "process").value or {}
-    facts = Fact(process, "psutil", "memory")
-    host.usable_memory = facts.map(lambda known: int(known["memory"]))
+    facts = Fact(process, "process", "memory")
+    host.usable_memory = first(
+        reader.text("proc/meminfo").map(_total_memory),
+        facts.map(lambda known: int(known["memory"])),  # Recordings by 0.1.0 hold it here.
+    )
     if not host.usable_memory.known:
-        host.usable_memory = first(reader.text("proc/meminfo").map(_total_memory), Host().usable_memory)
+        host.usable_memory = Host().usable_memory
     host.restriction = facts.map(lambda known: str(known["restriction"]))
     host.gpu_device_nodes = facts.map(lambda known: int(known["gpu_device_nodes"]))
     _describe_cpus(reader, host)

@@ -1,0 +1,73 @@
+"""The entry point, and how errors and signals end the process."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from auditor.cli import handover, streams
+from auditor.errors import InputError
+from auditor.wording import printable
+
+WRONG_USAGE, NO_AUDIT, INTERRUPTED = 2, 3, 130
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def _is_nagios() -> bool:
+    return "--format nagios" in " ".join(sys.argv).replace("=", " ").lower()
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    message = printable(" ".join(message.split()))
+    if not _is_nagios():
+        print(f"dl-audit: {message}", file=sys.stderr)
+        sys.exit(code)
+    with contextlib.suppress(InputError, streams.ReaderLeft):
+        print(f"DL-AUDIT UNKNOWN - {message.replace('|', '/')}", flush=True)
+    if streams.output_has_failed():
+        print(f"dl-audit: {message}", file=sys.stderr)
+    sys.exit(NO_AUDIT)
+
+
+def _interrupt(*_: object) -> None:
+    """Stop in good order, so that workers end and GPUs are freed. A second signal must not cut that short."""
+    for each in _ENDING_SIGNALS:
+        signal.signal(each, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _run() -> int:
+    if settings := os.environ.pop(handover.VARIABLE, None):
+        handover.take_over(settings)
+        return 0
+    from auditor.cli import app
+
+    return app.run()
+
+
+def main() -> NoReturn:
+    streams.install()
+    gc.set_threshold(50_000)  # Start-up makes many objects and little garbage.
+    for each in _ENDING_SIGNALS:
+        if signal.getsignal(each) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(each, _interrupt)
+    try:
+        code = _run()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except streams.ReaderLeft:
+        sys.exit(NO_AUDIT if _is_nagios() else 128 + signal.SIGPIPE)
+    except InputError as error:
+        _fail(str(error), error.exit_code)
+    except Exception as error:
+        # typer does not export its usage error under one name in all of its versions.
+        if describe := getattr(error, "format_message", None):
+            _fail(describe(), WRONG_USAGE)
+        if os.environ.get("DL_AUDIT_DEBUG"):
+            raise
+        _fail(f"internal error: {error!r}. Set DL_AUDIT_DEBUG=1 for the traceback.", NO_AUDIT)
+    sys.stderr.flush()
+    os._exit(code)  # Tearing the interpreter down would add a tenth to an audit.
