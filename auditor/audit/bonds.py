@@ -25,6 +25,8 @@ def bonds(machine: Machine, report: Report) -> Iterator[Bond]:
     linked = {pair: cell for pair, cell in cells.items() if cell.startswith("NV")}
     is_switched = machine.has_nvswitch or (len(gpus) > MOST_WITHOUT_A_SWITCH and len(linked) == len(cells))
     for gpu, row in zip(gpus, report.gpus, strict=False):
+        if row.lost:  # A matrix would go on giving its links.
+            continue
         count = row.active_nvlinks
         count = machine.matrix_nvlinks.get(gpu.matrix_name or "") if count is None else count
         speed = sum((gpu.card.nvlink_peers.maybe or {}).values())

@@ -170,7 +170,11 @@ def sources(case: Case) -> dict[str, bool]:
 def summary(machine: Machine) -> str:
     """What was found, in one line."""
     host = machine.host
-    models = Counter(gpu.model.maybe or "GPU" for gpu in machine.gpus)
+    # The driver cannot name a GPU that is lost, and lspci has another name for it.
+    names = {gpu.pci_id: gpu.card.name.value for gpu in machine.gpus if gpu.pci_id and gpu.card.name.known}
+    models = Counter(
+        gpu.card.name.maybe or names.get(gpu.pci_id or "") or gpu.model.maybe or "GPU" for gpu in machine.gpus
+    )
     pieces = [f"{number} x {model}" for model, number in models.items()] or [
         "no GPU" if machine.is_live or machine.complete else "no GPU in the evidence"
     ]

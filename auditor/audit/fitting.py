@@ -136,7 +136,8 @@ def with_a_slot(result: Result, case: Case) -> Result:
     best = next((fit.slot for fit in fits if result.subject == "machine" or eases(fit, result)), None)
     if best:
         width = f" (x{best.width})" if best.width else ""
-        return replace(result, remedy=f"{result.remedy} The best free place is {best.words}{width}. {FIT}")
+        place = f"The {'only' if len(fits) == 1 else 'best'} free place is {best.words}{width}."
+        return replace(result, remedy=f"{result.remedy} {place} {FIT}")
     if knows_all_slots(machine) and all(fit.findings is not None for fit in fits):
         return replace(
             result,

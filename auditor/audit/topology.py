@@ -12,10 +12,11 @@ from auditor.audit.report import LinkRow, Report
 from auditor.checks import CHECKS
 from auditor.facts import attempt
 from auditor.model import pci
+from auditor.model.fillings import baseboard_gaps
 from auditor.model.machine import Identity, Machine
 from auditor.model.parts import Link, Part
 from auditor.model.quirks import Trait, has
-from auditor.model.results import Area
+from auditor.model.results import Area, Result
 from auditor.model.roster import roster
 from auditor.model.slots import slots_of
 
@@ -62,7 +63,7 @@ def topology(machine: Machine, report: Report) -> Topology:
         for a, b in (*combinations(machine.gpus, 2), *product(machine.gpus, others))
     ]
     tree, missing = _branches(machine, report), _missing(machine, report)
-    _mark([*tree, *missing], report)
+    _mark([*tree, *missing], machine, report)
     return Topology(
         schema=1,
         tree=tree,
@@ -145,19 +146,23 @@ def walk(branches: list[Branch]) -> Iterator[Branch]:
         yield from walk(branch.children)
 
 
-def _mark(tree: list[Branch], report: Report) -> None:
+def _mark(tree: list[Branch], machine: Machine, report: Report) -> None:
     drawn = {subject: branch for branch in walk(tree) for subject in branch.subjects}
     for finding in report.findings:
-        # A failed fan or a port with ACS is not drawn, so those that suffer are marked. Advice on the whole
-        # machine's design marks nothing.
-        is_of_design = finding.subject == "machine" and CHECKS[finding.check].area in (
-            Area.PLACEMENT,
-            Area.HOST,
-        )
-        subjects = [finding.subject] if finding.subject in drawn else [] if is_of_design else finding.affects
+        subjects = [finding.subject] if finding.subject in drawn else _stand_ins(finding, machine)
         for branch in (drawn[subject] for subject in subjects if subject in drawn):
             branch.severity = branch.severity or finding.severity.value
             branch.findings += [finding.check] * (finding.check not in branch.findings)
+
+
+def _stand_ins(finding: Result, machine: Machine) -> list[str]:
+    """What to mark for a subject that is not drawn, such as a fan. Advice on the design marks nothing."""
+    if finding.check == "gpu-count":
+        return [gap.chip.address for gap in baseboard_gaps(machine)]
+    if finding.check == "numa-gpu-balance":
+        return [f"socket{socket}" for socket in machine.host.sockets.maybe or ()]
+    is_of_design = finding.subject == "machine" and CHECKS[finding.check].area in (Area.PLACEMENT, Area.HOST)
+    return [] if is_of_design else finding.affects
 
 
 def _hop(link: Link, row: LinkRow, faults: dict[str, list[str]]) -> Branch:

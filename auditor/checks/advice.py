@@ -4,6 +4,7 @@ import re
 import shlex
 
 from auditor import wording
+from auditor.model.claims import Kind
 from auditor.model.gathering import UNDER_LOAD
 from auditor.model.machine import Machine
 from auditor.model.parts import Link, Part
@@ -14,6 +15,7 @@ from auditor.model.window import Window
 FAN_PERCENT = 85
 # Of the default. Fixed steps give GPUs of one model one limit, and a fifth off costs little speed.
 COOLER_SHARES = (0.8, 0.7, 0.6, 0.5)
+_KEEP_LIMIT = "Keep the limit over a reboot"
 CONFIGURATION = "under [thresholds] in /etc/dl-audit/config.toml"
 
 
@@ -74,13 +76,13 @@ def cooling(gpu: Part, window: Window, *, by_fan: bool) -> tuple[str, list[Step]
     if not (fans or limit):
         return "", []
     keep = for_gpu(commands.keep_loaded, gpu)
-    keeping = f"Keep {'the limit' if limit else 'that'} over a reboot"
-    keeping += " (the fans' command can go in the same file)" if fans and limit else ""
     steps = [
         *as_root("Have the driver keep its settings", [] if gpu.card.persistent.maybe else keep),
-        *as_root(f"Fix its fans at {FAN_PERCENT}%, which needs no display", fans),
+        *as_root(f"Fix its fans at {FAN_PERCENT}%, idle or busy, which needs no display", fans),
+        *(at_every_boot("Keep that over a reboot", f"{gpu.subject}-fans", keep + fans) if fans else []),
+        *as_root("To make its fans automatic again", for_gpu(commands.free_fans, gpu) if fans else []),
         *as_root(f"{'Or lower' if fans else 'Lower'} its power limit", limit),
-        *(at_every_boot(keeping, gpu.subject, keep + (limit or fans)) if gpu.may_have_fans else []),
+        *(at_every_boot(_KEEP_LIMIT, gpu.subject, keep + limit) if limit and gpu.may_have_fans else []),
         *step("Prove it", [UNDER_LOAD] * gpu.reports(Feature.CUDA) + for_gpu(commands.show_heat, gpu)),
     ]
     sentence = (
@@ -99,6 +101,8 @@ def show_link(link: Link) -> list[Step]:
 def hop(link: Link, machine: Machine) -> str:
     """What to reseat, as a person finds it."""
     socket = None if machine.is_single_socket else machine.known_socket(link.serves[0])
+    if link.owner and link.owner.kind is Kind.GPU and machine.has_nvswitch:
+        return f"the baseboard that carries {link.owner.where}, and its cables"
     if link.owner:
         return (
             f"{link.owner.where}{'' if socket is None else f', on socket {socket},'} and its riser or cable"

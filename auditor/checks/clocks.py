@@ -17,7 +17,7 @@ FLAT_OUT_PERCENT = 90
 CLOCK_STEP_SHARE = 0.97  # Clocks come in steps, so a lock gives a little less than was asked for.
 _EXPLAINED_ELSEWHERE = THERMAL | {Throttle.POWER_BRAKE}
 _UNSTICK = (
-    "Power-cycle the node. If it stays slow, check the GPU's power cables and supply, and the BMC's caps."
+    "Power-cycle the node. If it stays slow, check the GPU's power cables and supply, and any BMC's caps."
 )
 
 

@@ -1,17 +1,16 @@
 """Whether the machine's own shape shows a GPU missing."""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from auditor import wording
 from auditor.checks.base import Case, Input, check, gpu_server
 from auditor.checks.verdict import INFO, WARNING, Verdict, failed, passed
 from auditor.model import inventory
 from auditor.model.claims import Kind
+from auditor.model.fillings import Filling, baseboard_gaps, fillings, one_short
 from auditor.model.machine import Machine
 from auditor.model.parts import Part
-from auditor.model.pci import VGA, Function, Role
+from auditor.model.pci import VGA
 from auditor.model.results import Action, Area
 
 GPUS_PER_BASEBOARD, MOST_NVSWITCHES_PER_BASEBOARD = 8, 6
@@ -54,7 +53,9 @@ def _baseboard(machine: Machine) -> Verdict:
     found = len(_without_displays(machine))
     if found >= boards * GPUS_PER_BASEBOARD:
         return passed(f"The NVSwitch baseboard has all {found} of its GPUs.")
-    return _short_baseboard(found, boards * GPUS_PER_BASEBOARD, is_hint=machine.is_guest)
+    gaps = wording.listed(gap.chip.address for gap in baseboard_gaps(machine))
+    where = f" The empty place is under switch {gaps}." if gaps else ""
+    return _short_baseboard(found, boards * GPUS_PER_BASEBOARD, where, is_hint=machine.is_guest)
 
 
 def _share_of_baseboard(machine: Machine) -> Iterator[Verdict]:
@@ -64,10 +65,11 @@ def _share_of_baseboard(machine: Machine) -> Iterator[Verdict]:
         yield _short_baseboard(found, GPUS_PER_BASEBOARD, is_hint=True)
 
 
-def _short_baseboard(found: int, expected: int, *, is_hint: bool) -> Verdict:
+def _short_baseboard(found: int, expected: int, where: str = "", *, is_hint: bool) -> Verdict:
     doubt = " This view may show only a share of the machine." if is_hint else ""
     return failed(
-        f"The NVSwitch baseboard shows {wording.count(found, 'GPU')}, and is built for {expected}.{doubt}",
+        f"The NVSwitch baseboard shows {wording.count(found, 'GPU')}, and is built for "
+        f"{expected}.{where}{doubt}",
         f"Count the GPUs on the host. {_REMEDY}" if is_hint else _REMEDY,
         brief=f"{found} of the baseboard's {expected} GPUs",
         severity=INFO if is_hint else WARNING,
@@ -75,46 +77,15 @@ def _short_baseboard(found: int, expected: int, *, is_hint: bool) -> Verdict:
     )
 
 
-class _Filling(NamedTuple):
-    chip: Function
-    gpus: int
-    empty_ports: list[Function]
-
-
-def _fillings(machine: Machine) -> Iterator[list[_Filling]]:
-    """The switch chips, grouped with those of the same make, ports and NICs."""
-    tree, functions = machine.tree, machine.tree.functions.values()
-
-    def chip_above(function: Function) -> str | None:
-        return next((switch.address for switch in tree.switches(function) if tree.is_chip(switch)), None)
-
-    gpus, nics = (Counter(chip_above(p.function) for p in parts) for parts in (machine.gpus, machine.nics))
-    occupied = {function.parent.maybe for function in functions}
-    ports: dict[str, list[Function]] = {}
-    for port in functions:
-        if tree.role(port) is Role.DOWNSTREAM and (address := chip_above(port)):
-            ports.setdefault(address, []).append(port)
-    groups: dict[object, list[_Filling]] = {}
-    for address, below in ports.items():
-        chip = tree.functions[address]
-        make = chip.vendor.maybe, chip.device.maybe, len(tree.switches(chip)), len(below), nics[address]
-        empty = [port for port in below if port.address not in occupied]
-        groups.setdefault(make, []).append(_Filling(chip, gpus[address], empty))
-    yield from groups.values()
-
-
 def _like_switches(machine: Machine) -> Iterator[Verdict]:
-    for group in _fillings(machine):
-        odd, *others = sorted(group, key=lambda filling: filling.gpus)
-        if not others or not others[-1].gpus:
-            continue
-        if odd.gpus == others[-1].gpus:
-            yield passed(f"{len(group)} like switches have {wording.count(odd.gpus, 'GPU')} each.")
-        elif all(o.gpus == odd.gpus + 1 and len(o.empty_ports) < len(odd.empty_ports) for o in others):
-            yield _empty_place(odd, others, machine)
+    for group in fillings(machine):
+        if len(group) > 1 and group[0].gpus and all(each.gpus == group[0].gpus for each in group):
+            yield passed(f"{len(group)} like switches have {wording.count(group[0].gpus, 'GPU')} each.")
+        elif odd := one_short(group):
+            yield _empty_place(odd, [each for each in group if each is not odd], machine)
 
 
-def _empty_place(odd: _Filling, others: list[_Filling], machine: Machine) -> Verdict:
+def _empty_place(odd: Filling, others: list[Filling], machine: Machine) -> Verdict:
     # Machines of three or four GPUs are often bought with a place to spare.
     is_hint = machine.is_guest or (len(others) == 1 and odd.gpus < 3)
     return failed(

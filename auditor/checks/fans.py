@@ -155,7 +155,7 @@ def fan_curve(gpu: Part, case: Case) -> Verdict | None:
     return failed(
         f"{gpu.where} is {_condition(state)} with its fan at only {speed}%.{control}",
         f"{'Raise the fixed speed of its fans to' if manual.maybe else 'Run its fans at'} "
-        f"{advice.FAN_PERCENT}% while training.{or_else}",
+        f"{advice.FAN_PERCENT}%.{or_else}",
         state.celsius,
         state.fan_percents,
         manual,

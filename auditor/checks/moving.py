@@ -11,8 +11,13 @@ FIT = "Check that the card fits, and has power."
 FULL_WIDTH = 16
 
 
-def _free(kind: Kind, machine: Machine) -> list[Slot]:
-    return [slot for slot in slots_of(machine) if slot.free and slot.is_sure and slot.takes(kind)]
+def _free(kind: Kind, machine: Machine, width: int = FULL_WIDTH // 2) -> list[Slot]:
+    """Those that are worth the move, the fastest first."""
+    slots = (slot for slot in slots_of(machine) if slot.free and slot.is_sure and slot.takes(kind))
+    return sorted(
+        (slot for slot in slots if (slot.width or width) >= width and not slot.is_behind_chipset),
+        key=lambda slot: (-(slot.width or 0), -(slot.generation or 0)),
+    )
 
 
 def to_another_socket(socket: int, lead: int, machine: Machine) -> str:
@@ -23,7 +28,7 @@ def to_another_socket(socket: int, lead: int, machine: Machine) -> str:
         return f"Move {wording.count(needed, 'GPU')} to {wording.listed(free[:needed])}. {FIT} {_PIN}"
     if not knows_all_slots(machine):
         return f"{_PIN} If socket {socket} has free slots, move GPUs there."
-    has = f"only {wording.listed(free)} free" if free else "no free slot for a GPU"
+    has = f"only {wording.listed(free)} free" if free else "no free slot for a GPU at x8 or wider"
     return f"Socket {socket} has {has}, so the GPUs cannot be evened out. {_PIN}"
 
 
@@ -40,9 +45,10 @@ def beside(gpu: Part, other: Part, machine: Machine) -> str:
 
 def to_a_wider_slot(link: Link, parts: list[Part], width: int, machine: Machine) -> str:
     names = wording.listed(part.label for part in parts)
-    for slot in _free(parts[0].kind, machine):
-        if (slot.width or 0) >= width and not slot.is_behind_chipset and len(parts) == 1:
-            return f"Move {names} to {slot.words}, which is x{slot.width}. {FIT}"
+    if len(parts) == 1 and (free := [slot for slot in _free(parts[0].kind, machine, width) if slot.width]):
+        others = wording.listed((slot.words for slot in free[1:]), 3)
+        choice = f"Also free: {others}." if others else "No other such slot is free."
+        return f"Move {names} to {free[0].words}, which is x{free[0].width}. {choice} {FIT}"
     if sharer := _sharing_its_lanes(link, machine):
         return (
             f"It probably shares {FULL_WIDTH} lanes with {sharer.in_its_slot}, and gets them all "

@@ -74,7 +74,7 @@ def pin(
     else:
         ranks = allocation.ranks(granted, local_rank, os.environ)
         gpus = [ranks[local_rank]]
-    for gpu in () if sources else gpus:
+    for gpu in () if sources and not keep_visible else gpus:
         allocation.refuse_if_not_granted(machine, gpu, os.environ)
     allowance = (
         None if sources or sysroot else pinning.Allowance(binding.allowed_cpus(), binding.allowed_nodes())

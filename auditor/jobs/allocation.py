@@ -33,6 +33,8 @@ def granted(machine: Machine, environment: Mapping[str, str]) -> list[Part]:
     gpus = max((_siblings(machine, gpu) for gpu in machine.driven_gpus), key=len, default=[])
     for names in gpus[0].vendor.device_variables if gpus else ():
         if variable := next((name for name in names if name in environment), None):
+            if "mig-" in environment[variable].lower():
+                raise InputError(f"{variable} names MIG devices, whose GPUs pin cannot tell")
             gpus = list(dict.fromkeys(_named(environment[variable], gpus)))
     return gpus
 
@@ -79,8 +81,10 @@ def only(
     # What a later variable counts in is now these GPUs.
     all_of_those = ",".join(map(str, range(len(gpus))))
     others = {name: all_of_those for synonyms in later for name in synonyms if name in environment}
+    notes += [f"{gpu.label} has fallen off the bus." for gpu in gpus if gpu.function.responds.maybe is False]
     if all(gpu.card.uuid.known for gpu in gpus):
         return {variable: ",".join(gpu.card.uuid.value for gpu in gpus), **others}
-    notes.append(f"With no UUID known, {names} must be named by the order on the bus.")
+    nameless = wording.listed(gpu.label for gpu in gpus if not gpu.card.uuid.known)
+    notes.append(f"With no UUID known for {nameless}, the order on the bus is used.")
     places = (sum(each.subject < gpu.subject for each in _siblings(machine, gpu)) for gpu in gpus)
     return {variable: ",".join(map(str, places)), **dict(vendor.bus_order), **others}

@@ -79,7 +79,7 @@ def _reasons(fit: Fit, is_gpu: bool, machine: Machine, limits: Thresholds) -> It
             and fitting.NEW_CARD in each.affects
             and each.check not in _OF_ALL_GPUS
         ]
-        changes = {"ease": mended, "worsen": worse, "raise": new}
+        changes = {"ease": mended, "worsen": worse, "bring a new finding:": new}
         told = [
             f"It would {verb} {_told(findings, machine)}." for verb, findings in changes.items() if findings
         ]

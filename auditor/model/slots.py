@@ -11,6 +11,7 @@ from auditor.facts import attempt
 from auditor.model import pci
 from auditor.model.claims import Kind
 from auditor.model.driver import Card
+from auditor.model.fillings import baseboard_gaps
 from auditor.model.host import BoardSlot, Form
 from auditor.model.machine import Machine
 from auditor.model.parts import Part, slot_words
@@ -84,8 +85,12 @@ def _joined(machine: Machine) -> list[Slot]:
         port = _port_at(listed.address, machine)
         slots.setdefault(port.address if port else len(slots), _of_board(listed, port, machine))
     for name, port in _on_the_bus(machine):
-        if port.address not in slots and len(slots) < MAX_SLOTS:
-            slots[port.address] = _of_port(name, port, machine)
+        slot, there = _of_port(name, port, machine), slots.get(port.address)
+        if len(slots) < MAX_SLOTS and not (there and (not name or set(slot.holds) <= set(there.holds))):
+            slots[(port.address, name) if there else port.address] = slot
+    lost = {port.address for gap in baseboard_gaps(machine) for port in gap.empty_ports}
+    for slot in (each for each in slots.values() if each.port and each.port.address in lost):
+        slot.free, slot.doubt = None, "A GPU of the baseboard is missing under this switch."
     return list(slots.values())
 
 
@@ -126,6 +131,8 @@ def _of_port(name: str | None, port: Function, machine: Machine) -> Slot:
     tree = machine.tree
     switches = tree.switches(port)
     holds = [part for part in machine.parts if any(each is port for each in tree.above(part.function))]
+    if any(part.slot == name for part in holds):  # Some listings hide the ports between two slots.
+        holds = [part for part in holds if part.slot in (name, None)]
     slot = Slot(
         name,
         port,
@@ -181,7 +188,8 @@ def _socket_by_name(name: str, machine: Machine) -> int | None:
     """Boards count their CPUs from 1, unless one is CPU0."""
     if machine.is_single_socket:
         return 0
-    if not (found := _CPU_IN_NAME.search(name)) or name.startswith("M.2"):
+    if not (found := _CPU_IN_NAME.search(name)) or "M.2" in name:
         return None
     numbers = {each[1] for slot in machine.host.board_slots.value if (each := _CPU_IN_NAME.search(slot.name))}
-    return int(found[1]) - ("0" not in numbers)
+    socket = int(found[1]) - ("0" not in numbers)
+    return socket if socket in (machine.host.sockets.maybe or [socket]) else None

@@ -26,6 +26,7 @@ class Commands(Struct, frozen=True, kw_only=True):
     reset: str = ""
     set_power_limit: str = ""  # In watts.
     set_fans: str = ""  # In percent.
+    free_fans: str = ""
     unlock_clock: tuple[str, ...] = ()
     unlock_memory_clock: str = ""
     keep_loaded: str = ""  # Without it, the driver forgets settings when its last client leaves.

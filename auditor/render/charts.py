@@ -112,6 +112,7 @@ def charts(full: FullReport) -> Charts | None:
         return None
     legend: dict[str, list[str]] = {}
     for series, style in zip(full.series, styles, strict=True):
-        legend.setdefault(style, []).append(series.name)
+        is_drawn = any(value is not None for field in _READINGS for value in getattr(series, field))
+        legend.setdefault(style, []).append(series.name if is_drawn else f"{series.name} (no readings)")
     times = [Tick(round(100 * step / span, 2), f"{step:g} s") for step in _steps(0, span, 6) if step <= span]
     return Charts(drawn, times, _throttled_spans(full), legend)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from auditor.audit.report import Report
 from auditor.model.results import Result, ResultKey, Severity
 
+_SHOWN_IN_FULL = 2
+
 
 class Fault(NamedTuple):
     cause: Result
@@ -47,3 +49,9 @@ def steps(group: list[Fault]) -> dict[str, list[str]]:
     for step in (step for fault in group if not fault.cause.waived for step in fault.cause.steps):
         merged[step.purpose] = list(dict.fromkeys([*merged.get(step.purpose, ()), *step.commands]))
     return merged
+
+
+def split(group: list[Fault]) -> tuple[list[Fault], list[Fault]]:
+    """Those that are shown in full, and the rest."""
+    shown = len(group) if len(group) <= _SHOWN_IN_FULL else 1
+    return group[:shown], group[shown:]

@@ -6,10 +6,12 @@ from auditor import wording
 from auditor.audit.report import GpuRow, Neighbour, Report
 from auditor.model import pci
 from auditor.model.claims import Kind
-from auditor.model.results import Severity
+from auditor.model.results import Action, Result, Severity
 from auditor.render import faults
 
 UNKNOWN, NOT_APPLICABLE = "?", "-"
+_MOST_NAMED = 8
+_BY_HAND = (Action.SERVICE, Action.REDESIGN)
 GPU_COLUMNS = (
     "GPU",
     "Address",
@@ -166,3 +168,32 @@ def scope(report: Report) -> str:
     limits += unchecked(report)
     has_faults = report.status in ("warning", "critical")
     return "; ".join([tally(report), *limits] if has_faults else [*limits, tally(report)])
+
+
+def the_rest(shown: list[Result], rest: list[Result], report: Report) -> str:
+    """The findings of a group that are not shown in full, with what sets each apart."""
+
+    def gist(result: Result) -> str:
+        return (result.brief or "").replace(name_of(result.subject, report), "")
+
+    def told(result: Result) -> str:
+        name = name_of(result.subject, report)
+        if not result.brief or gist(result) in map(gist, shown):
+            return name
+        return result.brief if name in result.brief else f"{name}: {result.brief}"
+
+    items = [told(result) for result in rest]
+    are_names = all(item == name_of(result.subject, report) for item, result in zip(items, rest, strict=True))
+    more = f"; and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+    listing = wording.listed(items, 2 * _MOST_NAMED) if are_names else "; ".join(items[:_MOST_NAMED]) + more
+    has_own_fix = any(result.remedy != shown[0].remedy for result in rest)
+    return f"Also {listing}." + " Each has a fix of its own." * has_own_fix
+
+
+def slot_caution(report: Report) -> str:
+    """On real boards, the kernel's slot 7 has been the one labelled PCIE3."""
+    in_slots = {row.subject for row in report.gpus if row.slot}
+    needs_hands = any(f.action in _BY_HAND and in_slots & set(f.affects) for f in report.findings)
+    if not needs_hands or report.sources.get("dmi"):
+        return ""
+    return "Slot numbers are the kernel's, and may not be the board's labels; `dmidecode` gives those."

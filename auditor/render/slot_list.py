@@ -13,7 +13,7 @@ def write(screen: Screen, listing: Listing) -> None:
     for row in (each for each in listing.slots if each.rank):
         screen.paragraph(
             (
-                f"{row.rank}. {row.name if not row.name.isdecimal() else f'Slot {row.name}'}: ",
+                f"{row.rank}. {_title(row)}: ",
                 STYLES["ok"] if row.rank == 1 else "bold",
             ),
             row.why or "",
@@ -26,11 +26,16 @@ def write(screen: Screen, listing: Listing) -> None:
         screen.line()
     doubts: dict[str, list[str]] = {}
     for row in (each for each in listing.slots if each.why and not each.rank):
-        doubts.setdefault(row.why or "", []).append(row.name)
+        doubts.setdefault(row.why or "", []).append(_title(row))
     for doubt, names in doubts.items():
         screen.paragraph((f"{wording.listed(names, 4)}: ", "bold"), doubt, hang=2)
     for note in listing.notes:
         screen.paragraph((note, "dim"))
+
+
+def _title(row: SlotRow) -> str:
+    """A bare number would read as a rank."""
+    return f"Slot {row.name}" if row.name.isdecimal() else row.name
 
 
 def _cells(row: SlotRow, listing: Listing) -> list[Piece]:

@@ -9,8 +9,6 @@ from auditor.render import faults, gaps, load_tables, phrases
 from auditor.render.faults import Fault
 from auditor.render.terminal import STYLES, Piece, Screen
 
-_SHOWN_IN_FULL = 2
-
 
 def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
     verdict, colour = phrases.heading(report)
@@ -26,6 +24,9 @@ def write(screen: Screen, report: Report, *, verbose: bool = False) -> None:
     _load(screen, report)
     for group in faults.similar_faults(report):
         _similar_faults(screen, group, report, verbose)
+    if caution := phrases.slot_caution(report):
+        screen.line()
+        screen.paragraph((caution, "dim"))
     _not_checked(screen, report, verbose)
     if verbose:
         screen.line()
@@ -90,16 +91,15 @@ def _similar_faults(screen: Screen, group: list[Fault], report: Report, verbose:
     label = ("WAIVED", "bold") if head.waived else (severity.upper(), STYLES[severity])
     screen.line()
     screen.line(label, (f" {head.check}", "bold"), f" ({len(group)})" if len(group) > 1 else "")
-    shown = group if verbose or len(group) <= _SHOWN_IN_FULL else group[:1]
+    shown, rest = (group, []) if verbose else faults.split(group)
+    causes = [fault.cause for fault in shown]
     for fault in shown:
         screen.paragraph(fault.cause.message, indent=2)
         _evidence(screen, fault.cause, verbose)
         _symptoms(screen, fault.symptoms, report, verbose)
-    if rest := group[len(shown) :]:
-        screen.paragraph(
-            f"Also {_names((fault.cause for fault in rest), report)}; --verbose shows each.", indent=2
-        )
-    causes = [fault.cause for fault in shown]
+    if rest:
+        others = phrases.the_rest(causes, [fault.cause for fault in rest], report)
+        screen.paragraph(f"{others} --verbose shows them.", indent=2)
     for advice in dict.fromkeys(
         f"Waived: {c.waiver_reason}" if c.waived else f"Fix: {c.remedy}" for c in causes
     ):

@@ -25,6 +25,7 @@ VENDOR = Vendor(
         reset="amd-smi reset -g {gpu} -G",
         set_power_limit="amd-smi set -g {gpu} -o {amount}",
         set_fans="amd-smi set -g {gpu} -f {amount}%",
+        free_fans="amd-smi reset -g {gpu} -f",
         unlock_clock=("amd-smi set -g {gpu} -l AUTO",),
         show_heat="amd-smi metric -g {gpu} -t -c",
         show_fabric_links="amd-smi xgmi -g {gpu}",

@@ -35,9 +35,15 @@ def test_the_owner_of_a_hot_workstation_is_taken_all_the_way(tmp_path):
     gpu = rig.gpus[1]
     gpu.nvml |= HOT | {"fans": 2, "fan1": 60, "policy1": 0}
     found = finding(rig.audit(), "fan-curve")
-    fans, limit, keep, *proofs = found.commands
+    fans, keep_fans, free_fans, limit, keep, *proofs = found.commands
     subprocess.run(fans.replace("sudo python3", sys.executable), shell=True, check=True, env=rig.environment)
     assert (rig.folder / "fans").read_text() == "GPU 1 fan 0 at 85\nGPU 1 fan 1 at 85\n"
+    at_boot = subprocess.check_output(keep_fans.rpartition(" | ")[0], shell=True, text=True)
+    assert at_boot.endswith(fans.removeprefix("sudo") + "\n") and keep_fans.split()[-1] != keep.split()[-1]
+    subprocess.run(
+        free_fans.replace("sudo python3", sys.executable), shell=True, check=True, env=rig.environment
+    )
+    assert (rig.folder / "fans").read_text().endswith("GPU 1 fan 1 at 0\n")
     assert limit == f"sudo nvidia-smi -i {gpu.address} -pl 240" and len(proofs) == 2
     line = subprocess.check_output(keep.partition(" | ")[0], shell=True, text=True)
     assert (
@@ -73,7 +79,7 @@ def test_persistence_is_asked_for_only_where_it_is_off(workstation):
 
 def test_a_radeon_gets_amds_commands_and_crons_percent_sign_is_escaped(workstation):
     workstation.plug(0, radeon(celsius=85), 4)
-    fans, keep, _ = finding(workstation.number().audit(), "fan-curve").commands
+    fans, keep, *_ = finding(workstation.number().audit(), "fan-curve").commands
     assert fans.startswith("sudo amd-smi set") and fans.endswith("85%") and r"85\%" in keep
 
 

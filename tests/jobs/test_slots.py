@@ -130,3 +130,14 @@ def test_a_real_server_with_all_its_gpus_on_one_socket(card, best):
 def test_a_real_desktop_whose_two_gpus_share_their_lanes():
     report = audit(importer.load([CORPUS / "bugreport/x670e-rtx6000ada-4060ti.log"])).report
     assert "shares 16 lanes with GPU 1" in finding(report, "pcie-slot-limit").remedy
+
+
+def test_a_gpu_is_moved_to_the_fastest_free_slot_and_never_to_a_narrow_one(tmp_path):
+    rig = Server(tmp_path, "lopsided")
+    rig.gpus = [rig.plug(0, a6000(), 4) for _ in range(2)]
+    rig.number().board_slots = [("CPU2 A", "x4 PCI Express 3 x16", "Available", "")]
+    assert "no free slot for a GPU" in finding(rig.audit(), "numa-gpu-balance").remedy
+    rig.board_slots += [
+        (f"CPU2 {name}", f"x{n} PCI Express 5 x16", "Available", "") for name, n in ("B8", ("C", 16))
+    ]
+    assert "to slot CPU2 C." in finding(rig.audit(), "numa-gpu-balance").remedy

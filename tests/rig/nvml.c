@@ -210,3 +210,5 @@ int nvmlDeviceSetFanSpeed_v2(long handle, unsigned fan, unsigned percent) {
 }
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlDeviceGetPowerManagementLimitConstraints(long handle, unsigned *least, unsigned *most) READ("least_limit", 0, *least)
+
+int nvmlDeviceSetDefaultFanSpeed_v2(long handle, unsigned fan) { return nvmlDeviceSetFanSpeed_v2(handle, fan, 0); }
