@@ -1049,6 +1049,17 @@ groups:
             unless on (job, instance)
               dl_audit_build_info
           )
+          or
+          # A target that never came up, in a job that is named for dl-audit or that scrapes nothing else.
+          (up{job=~".*dl[-_]audit.*"} unless on (job, instance) dl_audit_build_info)
+          or
+          (
+              up == 0
+            and on (job)
+              dl_audit_build_info
+            unless on (job)
+              (node_exporter_build_info or (up == 1 unless on (job, instance) dl_audit_build_info))
+          )
         for: 5m
         labels:
           severity: warning

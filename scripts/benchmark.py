@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
 import psutil
 
 from auditor.cli.options import as_json
 from tests.rig import models
+from tests.rig.fleet import fleet as modelled_fleet
+from tests.rig.monitoring import answers, panels_of
 from tests.rig.server import Server
 from tests.support import DL_AUDIT, SAMPLES, Daemon, eventually, free_port, need
 
@@ -51,7 +54,7 @@ def start_up(folder: Path) -> Iterator[Figure]:
     small, large = server(folder), server(folder, 10)
     floor, once = timed(21, (EMPTY_TYPER, small.environment), (now(small), small.environment))
     told = f"{once * 1000:.0f} ms, {once / floor:.2f} x an empty typer command ({floor * 1000:.0f} ms)"
-    yield f"now --window 0, {len(small.devices)} functions", told, once <= 2.5 * floor
+    yield f"now --window 0, {len(small.devices)} functions", told, once <= 2 * floor
     once, tenfold = timed(5, (now(small), small.environment), (now(large), large.environment))
     peaks = [
         int(subprocess.check_output([sys.executable, "-S", "-c", PEAK, *now(rig)], env=rig.environment))
@@ -136,15 +139,15 @@ def daemon(folder: Path) -> Iterator[Figure]:
         yield (
             "One scrape",
             f"{mine * 1000:.2f} ms, {mine / theirs:.2f} x node_exporter's ({theirs * 1000:.1f} ms)",
-            mine <= theirs / 2,
+            mine <= theirs / 5,
         )
         before, start = cpu_seconds(ours), time.monotonic()
         for _ in range(20):  # Five minutes, so that a survey falls within them, with a scrape each 15 s.
             time.sleep(15)
             fetch(ours.port)
         share = (cpu_seconds(ours) - before) / (time.monotonic() - start)
-        yield "The daemon's CPU", f"{share:.2%} of a core", share <= 0.01
-        yield "The daemon's memory (PSS)", f"{(pss := memory(ours)):.1f} MiB", pss <= 60
+        yield "The daemon's CPU", f"{share:.2%} of a core", share <= 0.007
+        yield "The daemon's memory (PSS)", f"{(pss := memory(ours)):.1f} MiB", pss <= 50
         delays = []
         for reasons in (0x20, 0) * 5:
             time.sleep(0.37 * len(delays) % 2)
@@ -179,7 +182,7 @@ def soak(folder: Path, samples: int = 100_000) -> Iterator[Figure]:
     yield (
         "The daemon's memory over time",
         f"{told}; PSS then {pss:.1f}",
-        readings[1] <= readings[0] + 2 and pss <= 60,
+        readings[1] <= readings[0] + 2 and pss <= 50,
     )
 
 
@@ -247,8 +250,22 @@ def fleet(folder: Path) -> Iterator[Figure]:
     yield "compare, 10,000 JSON reports", f"{seconds:.2f} s", seconds < 10
 
 
+def dashboards(folder: Path) -> Iterator[Figure]:
+    with modelled_fleet(folder, 500) as port:
+        for board, node in (("fleet", ".+"), ("node", "gpu-001")):
+            seconds = {
+                panel["title"]: median(
+                    repeat(lambda p=panel, n=node: list(answers(port, p, n)), number=1, repeat=3)
+                )
+                for panel in panels_of(board)
+            }
+            slowest = max(seconds, key=seconds.__getitem__)
+            told = f"{seconds[slowest]:.2f} s ({slowest}); {sum(seconds.values()):.1f} s for all"
+            yield f"The {board} dashboard's slowest panel, at 500 nodes", told, seconds[slowest] < 1
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start_up, hangs, dumps, logs, fleet, daemon, soak)}
+    parts = {part.__name__: part for part in (start_up, hangs, dumps, logs, fleet, dashboards, daemon, soak)}
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     missed = False
     for name in sys.argv[1:] or parts:

@@ -68,7 +68,7 @@ _MEANINGS: dict[tuple[Severity, Action], dict[int, str]] = {
         **dict.fromkeys(_NOTICES, "needs no action"),
     },
 }
-_CATALOGUE = {
+CATALOGUE = {
     code: Entry(meaning, *grade)
     for grade, meanings in _MEANINGS.items()
     for code, meaning in meanings.items()
@@ -82,7 +82,7 @@ def look_up(xid: Xid) -> Entry:
         action = RECOVERY_ACTIONS[xid.recovery] if xid.recovery else Action.WATCH
         severity = CRITICAL if action in (Action.RESET_GPU, Action.REBOOT) else WARNING
         return Entry(f"needs {xid.recovery.value}" if xid.recovery else "recovery changed", severity, action)
-    entry = _CATALOGUE.get(xid.code, Entry("", WARNING, Action.WATCH))
+    entry = CATALOGUE.get(xid.code, Entry("", WARNING, Action.WATCH))
     if xid.code in _FATAL_IF_IT_SAYS_SO and not xid.fatal:
         # With no line to read, it may have been either.
         return entry._replace(severity=WARNING if xid.fatal is None else INFO, action=Action.WATCH)

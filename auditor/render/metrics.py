@@ -26,6 +26,8 @@ METRICS = {
     "coverage": Definition("area state", "1 for each area that applies: checked, partial or unchecked."),
     "check_disabled": Definition("check", "1 for each check that the configuration disables."),
     "finding": Definition("check severity subject", "1 for each failing result that is not waived."),
+    "finding_since_timestamp_seconds": Definition("check subject", "When the daemon first saw the finding."),
+    "finding_action": Definition("check subject action", "1, with what it takes to mend the finding."),
     "finding_gpu": Definition("check subject address", "1 for each GPU that a finding affects."),
     "cause": Definition("check subject", "1 for each finding that no other finding explains."),
     "waived": Definition("check subject", "1 for each failing result that is waived."),
@@ -111,6 +113,9 @@ def _points(report: Report, liveness: Liveness) -> Iterator[Point]:
             yield "waived", (result.check, result.subject), 1
             continue
         yield "finding", (result.check, result.severity.value, result.subject), 1
+        yield "finding_since_timestamp_seconds", (result.check, result.subject), result.since
+        if result.action:
+            yield "finding_action", (result.check, result.subject, result.action.value), 1
         yield "cause", (result.check, result.subject), None if result.caused_by else 1
         yield from (
             ("finding_gpu", (result.check, result.subject, a), 1) for a in result.affects if a in gpus

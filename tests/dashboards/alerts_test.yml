@@ -682,6 +682,24 @@ tests:
               description: >-
                 See whether the node is up, then run `systemctl status dl-audit` on it.
 
+  - name: a target that never came up alerts, unless its job scrapes other things too
+    interval: 1m
+    input_series:
+      - {series: 'up{job="dl-audit", instance="alone"}', values: 0x10}
+      - {series: 'up{job="gpus", instance="new"}', values: 0x10}
+      - {series: 'up{job="gpus", instance="old"}', values: 1x10}
+      - {series: 'dl_audit_build_info{job="gpus", instance="old"}', values: 1x10}
+      - {series: 'up{job="node", instance="gpu"}', values: 1x10}
+      - {series: 'dl_audit_build_info{job="node", instance="gpu"}', values: 1x10}
+      - {series: 'node_exporter_build_info{job="node", instance="gpu"}', values: 1x10}
+      - {series: 'up{job="node", instance="login"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{instance="alone"}', value: 1}
+          - {labels: '{instance="new"}', value: 1}
+
   - name: a textfile that has gone alerts
     interval: 1m
     input_series:

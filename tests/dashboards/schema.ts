@@ -1,7 +1,6 @@
 // Grafana's own types, as they look in JSON. tests/dashboards/test_dashboards.py appends the values to check.
 import type * as grafana from "@grafana/schema";
 import type * as stat from "@grafana/schema/dist/esm/raw/composable/stat/panelcfg/x/StatPanelCfg_types.gen";
-import type * as timeline from "@grafana/schema/dist/esm/raw/composable/statetimeline/panelcfg/x/StateTimelinePanelCfg_types.gen";
 import type * as table from "@grafana/schema/dist/esm/raw/composable/table/panelcfg/x/TablePanelCfg_types.gen";
 import type * as timeseries from "@grafana/schema/dist/esm/raw/composable/timeseries/panelcfg/x/TimeSeriesPanelCfg_types.gen";
 
@@ -19,7 +18,6 @@ type Panel<Options, Custom> = Json<
 export type Dashboard = Json<grafana.Dashboard>;
 export interface Panels {
   stat: Panel<stat.Options, {}>;
-  "state-timeline": Panel<timeline.Options, timeline.FieldConfig>;
   table: Panel<table.Options, grafana.TableFieldOptions>;
   timeseries: Panel<timeseries.Options, timeseries.FieldConfig>;
 }

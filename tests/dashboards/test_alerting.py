@@ -1,23 +1,18 @@
-"""From a hot GPU to a webhook, and from every panel to data, on a real Prometheus and Alertmanager."""
+"""From a hot GPU to a webhook, on a real Prometheus and Alertmanager."""
 
 import contextlib
 import http.server
 import json
 import subprocess
 import threading
-import time
-import urllib.parse
-import urllib.request
 
-import pytest
 import yaml
 
 from tests.rig import models
-from tests.rig.devices import infiniband
-from tests.support import ROOT, Daemon, eventually, fixture, free_port, need, run
+from tests.rig.monitoring import PATIENCE, answers, fetch, panels_of, service
+from tests.support import ROOT, Daemon, eventually, fixture, need, run
 
 FOLDER = ROOT / "dashboards"
-PATIENCE = 90
 
 
 class Inbox(http.server.ThreadingHTTPServer):
@@ -59,34 +54,8 @@ def instance(daemon):
     return f"127.0.0.1:{daemon.port}"
 
 
-def fetch(port, path):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as answer:
-        return answer.read().decode()
-
-
 def shipped(name):
     return yaml.safe_load((FOLDER / name).read_text("utf-8"))
-
-
-@contextlib.contextmanager
-def service(tool, folder, configuration, *flags):
-    """Runs Prometheus or Alertmanager on loopback, and gives its port."""
-    port, path, log = free_port(), folder / f"{tool}.yml", folder / f"{tool}.log"
-    path.write_text(yaml.safe_dump(configuration))
-    command = [need(tool), f"--config.file={path}", f"--web.listen-address=127.0.0.1:{port}", *flags]
-    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as process:
-
-        def ready():
-            assert process.poll() is None, log.read_text()
-            with contextlib.suppress(OSError):
-                return fetch(port, "/-/ready")
-
-        try:
-            eventually(ready, PATIENCE)
-            yield port
-        finally:
-            process.kill()
 
 
 def alertmanager(folder, inbox):
@@ -114,39 +83,9 @@ def prometheus(folder, alertmanager_port, daemons):
     return service("prometheus", folder, configuration, *flags)
 
 
-def panels(port, board, node):
-    """Each panel's answers, with Grafana's variables filled in. Waits until every query has data."""
-    variables = {"$node": node, "$__range": "10m", "$__rate_interval": "1m"}
-
-    def answer(target):
-        expression, now = target["expr"], time.time()
-        for name, value in variables.items():
-            expression = expression.replace(name, value)
-        span = {} if target.get("instant") else {"start": now - 60, "end": now, "step": 1}
-        question = urllib.parse.urlencode({"query": expression} | span)
-        return json.loads(fetch(port, f"/api/v1/query{'_range' if span else ''}?{question}"))["data"][
-            "result"
-        ]
-
-    answers = {}
-    for panel in json.loads((FOLDER / f"{board}.json").read_text("utf-8"))["panels"]:
-        try:
-            answers[panel["title"]] = [eventually(lambda t=t: answer(t)) for t in panel["targets"]]
-        except (AssertionError, OSError) as error:
-            pytest.fail(f"{board}: {panel['title']}: {error}")
-    return answers
-
-
-def column(answers, label):
-    return {row["metric"][label] for answer in answers for row in answer}
-
-
-def test_a_fleet_from_a_hot_gpu_to_the_pager_and_the_dashboards(tmp_path):
+def test_a_fleet_from_a_hot_gpu_to_the_pager(tmp_path):
     promtool = need("promtool")
     rig, spare = (models.workstation(tmp_path / name) for name in ("rig", "spare"))
-    for server in (rig, spare):
-        server.plug(0, infiniband("mlx5_0"))  # So that the placement panel has a NIC to show.
-        server.number()
     gpu = rig.gpus[2]
     with contextlib.ExitStack() as stack:
         heated = stack.enter_context(Daemon(tmp_path / "heated", rig, interval=0.5))
@@ -180,13 +119,11 @@ def test_a_fleet_from_a_hot_gpu_to_the_pager_and_the_dashboards(tmp_path):
                 [promtool, "check", "metrics"], input=daemon.get("/metrics"), capture_output=True, text=True
             )
             assert (lint.returncode, lint.stdout, lint.stderr) == (0, "", "")
-        node = panels(port, "node", instance(heated))
-        assert column(node["Throttle reason"], "address") == {each.address for each in rig.gpus}
-        fleet = panels(port, "fleet", ".+")
-        assert column(fleet["Nodes"], "instance") == set(map(instance, daemons))
-        assert column(fleet["Degraded links"], "instance") == {instance(faulty)}
-        assert column(fleet["Odd layouts"], "instance") == {instance(faulty), instance(healthy)}
-        assert "paused" in column(fleet["Unchecked nodes"], "why")
+        (unwatched,) = (panel for panel in panels_of("fleet") if panel["title"] == "Silent or blind")
+        whys = {
+            row["metric"]["instance"]: row["metric"]["why"] for row in next(answers(port, unwatched, ".+"))
+        }
+        assert whys[instance(paused)] == "is paused"
 
         # The symptoms have outlasted their hold time once the faulty node's warnings are in.
         inbox.wait_for(faulty, alertname="DlAuditWarningFinding", check="nic-port", receiver="tickets")

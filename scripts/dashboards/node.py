@@ -1,0 +1,229 @@
+"""One node's dashboard: its GPUs and causes, its readings over time, and its links and errors."""
+
+from grafana_foundation_sdk.builders import common as options
+from grafana_foundation_sdk.builders import dashboard as builders
+from grafana_foundation_sdk.models import common
+
+from auditor.checks import xid_catalogue
+from auditor.checks.thresholds import Thresholds
+from auditor.model.machine import PATH_CLASSES
+from scripts.dashboards import panels
+from scripts.dashboards.fleet import GPU_COLUMNS, link_columns
+from scripts.dashboards.panels import Column, bars, from_the_manual, graph, state_column, time_column, words
+from scripts.dashboards.queries import ALARMS, FINDING, GPU, NODE, Queries, first_of, labelled, valued
+
+QUERIES = Queries('instance="$node"')
+metric, with_gpu = QUERIES.metric, QUERIES.with_gpu
+HOT_CELSIUS = Thresholds().hot_celsius
+SEVERITIES = (*ALARMS, "info")
+HALF = 12, 7
+ALARMING = metric("finding", 'severity!="info"')
+_BEFORE = "offset $__interval"
+# A node that comes back has not logged all its Xids anew.
+NEW_XIDS = (
+    f"{metric('xid_logged')} unless {metric('xid_logged')} {_BEFORE} and on ({NODE}) "
+    f"{metric('status')} {_BEFORE}"
+)
+
+
+def listing(*arguments, **keywords):
+    return panels.listing(*arguments, heard=metric("status"), **keywords)
+
+
+def _temperature(sensor):
+    return metric("gpu_temperature_celsius", f'sensor="{sensor}"')
+
+
+def _gpus():
+    faulty = (valued(QUERIES.on_gpus(severity), GPU, severity) for severity in ALARMS)
+    watched = f"{_temperature('core')} unless on ({NODE}) ({QUERIES.fallen_silent})"
+    states = first_of(GPU, *faulty, valued(watched, GPU, "ok"), valued(QUERIES.gpus, GPU, "unknown"))
+    reasons = {"power_cap": "power cap", "thermal": "heat", "power_brake": "power brake"}
+    gravest = " or ".join(
+        metric("gpu_throttled", f'reason="{reason}"') + f" * {rank}" for rank, reason in enumerate(reasons, 1)
+    )
+    paths = {"mappings": [words(dict(enumerate(PATH_CLASSES)))]}
+    fabric = f"{metric('gpu_nvlinks_active')} or {metric('gpu_xgmi_links_active')}"
+    columns = [
+        state_column("State", with_gpu(states), applyToRow=True),
+        *GPU_COLUMNS,
+        Column("Address", "address"),
+        Column("Core", _temperature("core"), 70, {"unit": "celsius"}),
+        Column("Busy", metric("gpu_utilisation_ratio"), 70, {"unit": "percentunit", "decimals": 0}),
+        Column("Clock", f"{metric('gpu_clock_hertz')} / 1e6", 95, {"unit": "suffix: MHz"}),
+        Column("Power", metric("gpu_power_watts"), 80, {"unit": "watt", "decimals": 0}),
+        Column("Limit", metric("gpu_power_limit_watts"), 75, {"unit": "watt", "decimals": 0}),
+        Column(
+            "Slowed by", gravest, 110, {"mappings": [words(dict(enumerate(["nothing", *reasons.values()])))]}
+        ),
+        Column("To CPU", metric("gpu_path_bytes_per_second"), 95, {"unit": "Bps", "decimals": 0}),
+        Column("Fabric links", fabric, 110),
+        Column("NIC", metric("gpu_nic_distance"), 65, paths),
+        Column("Drive", metric("gpu_drive_distance"), 70, paths),
+    ]
+    description = "To CPU is the slowest hop. NIC and Drive are the paths to the nearest, and PIX is best."
+    return listing("GPUs", description, (21, 10), GPU, columns, sort=("-State", "GPU"))
+
+
+def _causes():
+    causes = QUERIES.with_gpus_affected(QUERIES.causes(SEVERITIES))
+    columns = [
+        state_column("Severity", QUERIES.with_remedies(causes)),
+        Column("Check", "check", 180),
+        *GPU_COLUMNS,
+        Column("Part", "subject", 125),
+        time_column("Since", QUERIES.since),
+        Column("What to do", "remedy", style=from_the_manual("Remedy")),
+    ]
+    description = "`dl-audit now --cached` on the node gives the evidence and the exact commands."
+    return listing("Causes", description, (24, 7), FINDING, columns, sort=("-Severity", "-Since"))
+
+
+def _readings():
+    def of_gpus(title, description, unit, expression):
+        return graph(title, description, HALF, unit, {"{{gpu}}": with_gpu(expression)})
+
+    core = of_gpus("Core temperature", f"The line is at {HOT_CELSIUS} °C.", "celsius", _temperature("core"))
+    core.thresholds(panels.steps("transparent", (HOT_CELSIUS, "red"))).axis_soft_max(HOT_CELSIUS + 5)
+    yield core.thresholds_style(
+        options.GraphThresholdsStyleConfig().mode(common.GraphThresholdsStyleMode.DASHED)
+    )
+    started = (
+        f"{ALARMING} unless on ({FINDING}) {ALARMING} {_BEFORE} and on ({NODE}) {metric('status')} {_BEFORE}"
+    )
+    events = {"{{check}}": f"count by (check) ({started})", "Xid {{code}}": f"count by (code) ({NEW_XIDS})"}
+    yield bars(
+        "Findings that started, and Xids",
+        "Both are marked on every graph too.",
+        HALF,
+        "none",
+        events,
+        empty="None seen",
+    )
+    yield of_gpus("Clock", "The SM clock.", "hertz", metric("gpu_clock_hertz"))
+    slowed = f"""max by ({GPU}) ({metric("gpu_throttled", 'reason!="power_cap"')} == 1)"""
+    lines = {"{{gpu}}": with_gpu(slowed)}
+    yield bars("Throttled", "For heat, or under the power brake.", HALF, "none", lines, empty="None seen")
+    lines = {
+        "{{gpu}}": with_gpu(metric("gpu_power_watts")),
+        "limit": f"max({metric('gpu_power_limit_watts')})",
+    }
+    power = graph("Power", "The line is the highest of the GPUs' limits.", HALF, "watt", lines).min(0)
+    yield panels.styled(
+        power, "limit", panels.fixed("red") | {"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}}
+    )
+    yield (
+        of_gpus(
+            "Busy", "A throttled GPU still reads as busy.", "percentunit", metric("gpu_utilisation_ratio")
+        )
+        .min(0)
+        .max(1)
+    )
+    yield graph("Chassis fans", "As measured.", HALF, "rotrpm", {"{{fan}}": metric("chassis_fan_rpm")}).min(0)
+    yield of_gpus("Memory temperature", "It has limits of its own.", "celsius", _temperature("memory"))
+    fans = of_gpus(
+        "GPU fans", "As commanded. Data-centre GPUs have none.", "percentunit", metric("gpu_fan_ratio")
+    )
+    yield fans.min(0).axis_soft_max(1)
+
+
+def _errors():
+    def grown(name):
+        return f"increase({metric(name)}[$__rate_interval]) > 0"
+
+    lines = {
+        "{{gpu}} {{kind}} ECC": with_gpu(grown("gpu_memory_errors_total")),
+        "{{gpu}} replays": with_gpu(grown("gpu_pcie_replays_total")),
+        "{{address}} {{kind}} PCIe": grown("pcie_errors_total"),
+        "{{port}} {{kind}}": grown("nic_port_errors_total"),
+    }
+    return bars(
+        "New errors", "Of memory, PCIe links and NICs' ports.", HALF, "short", lines, empty="None seen"
+    )
+
+
+def _by_address(findings):
+    return labelled(findings, "address", "$1", "subject")
+
+
+def _links():
+    findings = QUERIES.findings(FINDING, SEVERITIES, 'check=~"pcie-(width|speed|errors|slot-limit)"')
+    columns = [
+        state_column("Severity", _by_address(QUERIES.with_gpus_affected(findings))),
+        Column("Link above", "address"),
+        *GPU_COLUMNS,
+        *link_columns(metric),
+    ]
+    description = "Only links with a finding. An idle GPU's slow link is normal."
+    return listing("Faulty PCIe links", description, (12, 7), GPU, columns, sort=("-Severity",))
+
+
+def _ports():
+    key, rate = f"{GPU}, port", metric("nic_port_bytes_per_second")
+    findings = _by_address(QUERIES.findings(FINDING, ALARMS, 'check=~"nic-port|nic-errors"'))
+    states = f"group by ({key}) ({rate}) * on ({GPU}) group_left () max by ({GPU}) ({findings})"
+    columns = [
+        state_column("State", first_of(key, states, f"group by ({key}) ({rate}) * NaN")),
+        Column("Port", "port"),
+        Column("Address", "address", 130),
+        Column("Rate", f"{rate} * 8", 110, {"unit": "bps"}),
+        Column("Times down", metric("nic_port_downs_total"), 110),
+        Column("Errors", f"sum by ({key}) ({metric('nic_port_errors_total')})", 90),
+    ]
+    return listing("NICs' ports", "Counts are since boot.", (12, 7), key, columns, sort=("Rate", "-Errors"))
+
+
+def _xids():
+    logged = metric("xid_logged")
+    rows = labelled(
+        first_of(f"{GPU}, code", with_gpu(logged), labelled(logged, "gpu", "$1", "address")),
+        "meaning",
+        "$1",
+        "code",
+    )
+    meanings = {code: entry.meaning for code, entry in xid_catalogue.CATALOGUE.items()}
+    columns = [
+        *GPU_COLUMNS,
+        Column("Xid", "code", 80),
+        Column("Meaning", "meaning", style={"mappings": [words(meanings)]}),
+        Column("Logged", rows, 130, {"mappings": [words({1: "in this boot"}), panels.NO_NUMBER]}),
+    ]
+    return listing(
+        "Xids",
+        "From the kernel's log and the driver's events.",
+        (12, 6),
+        f"{GPU}, code",
+        columns,
+        empty="None seen",
+    )
+
+
+def _not_checked():
+    unknown = metric("results", 'verdict="unknown"') + " > 0"
+    columns = [Column("Check", "check"), Column("Unknown results", unknown, 150)]
+    return listing("Not checked", "Results for which evidence is missing.", (12, 6), "check", columns)
+
+
+def _marks(name, colour):
+    return builders.AnnotationQuery().name(name).datasource(panels.SOURCE).icon_color(colour).enable(True)
+
+
+# The Prometheus data source keeps these beside the fields that the SDK knows.
+ANNOTATIONS = {
+    "Findings": {
+        "expr": f"{QUERIES.since} and on ({FINDING}) {ALARMING}",
+        "titleFormat": "{{check}} started",
+        "textFormat": "{{subject}}",
+        "useValueForTime": True,
+    },
+    "Xids": {"expr": NEW_XIDS, "titleFormat": "Xid {{code}}", "textFormat": "{{address}}"},
+}
+
+
+def dashboard():
+    state = panels.verdict("Node", "After its worst finding that is not waived.", (3, 10), QUERIES.nodes)
+    rest = [*_readings(), _errors(), _links(), _ports(), _xids(), _not_checked()]
+    built = panels.board(
+        panels.NODE_UID, "dl-audit: node", [state, _gpus(), _causes(), *rest], many_nodes=False
+    )
+    return built.annotation(_marks("Findings", "orange")).annotation(_marks("Xids", "purple")).build()

@@ -1,0 +1,110 @@
+"""The PromQL that both dashboards share."""
+
+from auditor.render.metrics import STATUS_CODES
+
+NODE = "cluster, job, instance"
+GPU, FINDING = f"{NODE}, address", f"{NODE}, check, subject"
+# A row's state. The order is that of the tables, gravest first.
+STATES = {"ok": 0, "info": 1, "unknown": 2, "silent": 3, "warning": 4, "critical": 5}
+ALARMS = ("critical", "warning")
+MILD_REMEDIES = {"watch": "Nothing yet. Watch whether it comes back.", "restart_job": "Restart the job."}
+SCOPE = 'job=~"$job", cluster=~"$cluster"'
+
+
+def labelled(expression, label, text, source=""):
+    return f'label_replace({expression}, "{label}", "{text}", "{source}", "{"(.+)" if source else ""}")'
+
+
+def first_of(key, *expressions):
+    return "(" + f" or on ({key}) ".join(f"({each})" for each in expressions) + ")"
+
+
+def valued(expression, key, state):
+    return f"group by ({key}) ({expression}) * {STATES[state]}"
+
+
+class Queries:
+    """Those on the nodes that a dashboard's variables choose."""
+
+    def __init__(self, instances):
+        self._chosen = f"{instances}, {SCOPE}"
+
+    def metric(self, name, *matchers):
+        return f"dl_audit_{name}{{{', '.join([self._chosen, *matchers])}}}"
+
+    def findings(self, key, severities=ALARMS, *matchers):
+        """The gravest state for each key."""
+        found = (self.metric("finding", f'severity="{each}"', *matchers) for each in severities)
+        return first_of(key, *(valued(each, key, name) for each, name in zip(found, severities, strict=True)))
+
+    def on_gpus(self, severity):
+        findings = self.metric("finding", f'severity="{severity}"')
+        return f"({self.metric('finding_gpu')} and on ({FINDING}) {findings})"
+
+    def causes(self, severities):
+        """With a critical symptom too, where no cause is as grave: a lazy fan only warns."""
+        critical, cause = self.metric("finding", 'severity="critical"'), self.metric("cause")
+        graver = f"{critical} unless on ({NODE}) ({critical} and on ({FINDING}) {cause})"
+        return f"({self.findings(FINDING, severities)} and on ({FINDING}) ({cause} or ({graver})))"
+
+    @property
+    def gpus(self):
+        """One series for each, named in `gpu`. A lost GPU may have no index."""
+        info = f"topk by ({GPU}) (1, {self.metric('gpu_info')})"
+        return labelled(labelled(info, "gpu", "$1", "address"), "gpu", "GPU $1", "index")
+
+    def with_gpu(self, expression):
+        return f"({expression}) * on ({GPU}) group_left (gpu, slot) {self.gpus}"
+
+    def with_gpus_affected(self, findings):
+        """Names the GPU in `gpu`, or says how many there are."""
+        affected = self.metric("finding_gpu")
+        count = f"count by ({FINDING}) ({affected})"
+        one = self.with_gpu(f"{affected} and on ({FINDING}) ({count} == 1)")
+        several = labelled(f'count_values by ({FINDING}) ("gpu", {count} > 1)', "gpu", "$1 GPUs", "gpu")
+        names = first_of(FINDING, one, several, f"group by ({FINDING}) ({findings})")
+        return f"({findings}) * on ({FINDING}) group_left (gpu, slot) {names}"
+
+    def with_remedies(self, findings):
+        """`remedy` is the check's name, or the action where that is milder than the check's usual remedy."""
+        mild = self.metric("finding_action", f'action=~"{"|".join(MILD_REMEDIES)}"')
+        remedies = first_of(
+            FINDING,
+            labelled(mild, "remedy", "$1", "action"),
+            labelled(self.metric("finding"), "remedy", "$1", "check"),
+        )
+        return f"({findings}) * on ({FINDING}) group_left (remedy) topk by ({FINDING}) (1, {remedies})"
+
+    @property
+    def since(self):
+        return f"{self.metric('finding_since_timestamp_seconds')} * 1000"
+
+    @property
+    def last_heard(self):
+        sampled = self.metric("source_last_success_timestamp_seconds", 'source="sysfs"')
+        return f"last_over_time({sampled}[$__range])"
+
+    @property
+    def fallen_silent(self):
+        """A textfile outlives its daemon, and would go on saying "ok"."""
+        status = self.metric("status")
+        sampled = self.metric("source_last_success_timestamp_seconds", 'source="sysfs"')
+        return (
+            f"(last_over_time({status}[$__range]) unless {status}) or on ({NODE}) (time() - {sampled} > 300)"
+        )
+
+    @property
+    def without_metrics(self):
+        """The targets that should serve ours, by DlAuditDown's rule."""
+        up, ours = f"up{{{self._chosen}}}", f"dl_audit_build_info{{{SCOPE}}}"
+        others = f"node_exporter_build_info{{{SCOPE}}} or (up{{{SCOPE}}} == 1 unless on ({NODE}) {ours})"
+        named = f'up{{{self._chosen}, job=~".*dl[-_]audit.*"}} unless on ({NODE}) {ours}'
+        return f"({named}) or ({up} == 0 and on (job) {ours} unless on (job) ({others}))"
+
+    @property
+    def nodes(self):
+        """Each node's state."""
+        silent = valued(f"({self.fallen_silent}) or ({self.without_metrics})", NODE, "silent")
+        status = self.metric("status")
+        heard = (valued(f"{status} == {code}", NODE, name) for name, code in STATUS_CODES.items())
+        return first_of(NODE, silent, *heard)

@@ -1,0 +1,91 @@
+"""What the panels say of a modelled fleet, on a real Prometheus. One test, since the fleet is slow to make."""
+
+import math
+
+from scripts.dashboards.queries import STATES
+from tests.rig.fleet import fleet
+from tests.rig.monitoring import answers, panels_of
+
+PANELS = {(board, panel["title"]): panel for board in ("fleet", "node") for panel in panels_of(board)}
+NAMES = {code: name for name, code in STATES.items()}
+
+
+class Reader:
+    def __init__(self, port, board, node=".+", **options):
+        self._port, self._board, self._node, self._options = port, board, node, options
+
+    def all(self, title):
+        return list(
+            answers(self._port, PANELS[self._board, title], self._node, seconds=1800, **self._options)
+        )
+
+    def number(self, title):
+        ((row,),) = self.all(title)
+        return float(row["value"][1])
+
+    def rows(self, title, *labels):
+        return {tuple(row["metric"].get(label) for label in labels) for row in self.all(title)[0]}
+
+    def states(self, title, label):
+        values = {row["metric"][label]: float(row["value"][1]) for row in self.all(title)[0]}
+        return {name: None if math.isnan(value) else NAMES[value] for name, value in values.items()}
+
+
+def test_a_fleet_with_every_kind_of_node(tmp_path):
+    with fleet(tmp_path, 14, hours=0.5, scrape_seconds=2) as port:
+        check_the_fleet(Reader(port, "fleet"))
+        assert Reader(port, "fleet", cluster="south").number("Nodes critical") == 2
+        check_nodes_that_are_sound_silent_or_absent(port)
+        check_a_faulty_node(Reader(port, "node", "gpu-001"))
+        for board, title in PANELS:
+            assert any(any(Reader(port, board, node).all(title)) for node in ("gpu-001", "gpu-007")), title
+
+
+def check_the_fleet(page):
+    counts = {
+        state: page.number(f"Nodes {state}") for state in ("critical", "warning", "silent", "unknown", "ok")
+    }
+    assert counts == {"critical": 4, "warning": 1, "silent": 2, "unknown": 1, "ok": 6}
+    assert NAMES[page.number("Fleet")] == "critical" and page.number("GPUs affected") == 6
+    kinds = page.states("Kinds of fault", "check")
+    assert kinds["thermal-throttle"] == "critical" and "gpu-hot" not in kinds
+    where = page.rows("Where, and since when", "instance", "check", "gpu", "slot")
+    assert {("gpu-001", "pcie-width", "GPU 2", "23"), ("gpu-001", "nic-port", None, None)} < where
+    assert len(page.all("Where, and since when")[1]) == len(where)
+    assert page.rows("Silent or blind", "instance", "why") == {
+        ("gpu-005", "cannot read its GPUs"),
+        ("gpu-008", "has fallen silent"),
+        ("gpu-009", "never came up in this range"),
+    }
+    assert page.rows("Degraded links", "instance") == {("gpu-001",), ("gpu-004",)}
+    assert page.rows("Time lost to throttling", "instance", "gpu") == {
+        ("gpu-001", "GPU 5"),
+        ("gpu-002", "GPU 5"),
+    }
+    odd = page.rows("Built unlike their peers", "instance")
+    assert ("gpu-006",) in odd and ("gpu-007",) not in odd
+
+
+def check_nodes_that_are_sound_silent_or_absent(port):
+    for node, state, causes in (
+        ("gpu-010", "ok", "None"),
+        ("gpu-008", "silent", "No data"),
+        ("gpu-009", "silent", "No data"),
+    ):
+        page = Reader(port, "node", node)
+        assert NAMES[page.number("Node")] == state and page.rows("Causes", "check") == {(causes,)}
+        assert not any(
+            page.all("New errors") + page.all("Throttled") + page.all("Findings that started, and Xids")
+        )
+    assert set(Reader(port, "node", "gpu-005").states("GPUs", "gpu").values()) == {"unknown"}
+    assert NAMES[Reader(port, "fleet", "no-such-node").number("Fleet")] == "silent"
+
+
+def check_a_faulty_node(page):
+    faulty = {gpu: state for gpu, state in page.states("GPUs", "gpu").items() if state != "ok"}
+    assert faulty == {"GPU 2": "critical", "GPU 5": "critical"}
+    assert {("gpu-xid", "restart_job"), ("pcie-width", "pcie-width")} < page.rows("Causes", "check", "remedy")
+    started, xids = page.all("Findings that started, and Xids")
+    assert "thermal-throttle" in {row["metric"]["check"] for row in started}
+    assert [(row["metric"], len(row["values"])) for row in xids] == [({"code": "31"}, 1)]
+    assert page.states("NICs' ports", "port")["mlx5_2:1"] == "warning"

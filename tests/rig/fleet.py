@@ -1,0 +1,191 @@
+"""A modelled fleet with a history, on a real Prometheus, to look at the dashboards and to time them.
+
+python -m tests.rig.fleet [NODES [healthy]] prints the port, and runs until it is interrupted.
+"""
+
+import contextlib
+import http.server
+import math
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from auditor.render.metrics import Exposition, Liveness
+from tests.rig import models
+from tests.rig.devices import set_port
+from tests.rig.monitoring import ask, service
+from tests.rig.watch import Watch
+from tests.support import eventually, need
+
+STEP_SECONDS, MOMENTS = 15, 120
+SAMPLED = 'dl_audit_source_last_success_timestamp_seconds{source="sysfs"}'
+# All that the fleet's dashboard reads over a range.
+OVER_A_RANGE = ("dl_audit_status", "dl_audit_gpu_throttled_seconds_total", SAMPLED)
+
+
+def _overheats(rig, share):
+    celsius = round(min(62 + 70 * max(share - 0.25, 0), 87))
+    slowed = {"reasons": 0x20, "clock": 1245, "milliwatts": 520_000} if celsius > 84 else {}
+    rig.gpus[5].nvml |= {"celsius": celsius, "margin": 87 - celsius, **slowed}
+
+
+def _several(rig, share):
+    _overheats(rig, share)
+    rig.switches[2].width = 8
+    if share > 0.8:
+        set_port(rig.nics[2], "mlx5_2", 200)
+        rig.gpus[1].nvml["replays"] = round(50 * (share - 0.8))
+        line = f"NVRM: Xid (PCI:{rig.gpus[1].address[:-2]}): 31, pid=4242, name=python, MMU Fault"
+        rig.log += [line] * (line not in rig.log)
+
+
+def _narrow(rig, share):
+    rig.gpus[3].width = 8
+
+
+def _loses_a_gpu(rig, share):
+    rig.gpus[6].fallen = share > 0.85
+
+
+def _lacks_a_nic(rig, share):
+    if not share:
+        rig.remove(rig.nics[5])
+
+
+def _blind(rig, share):
+    for gpu in rig.gpus:
+        gpu.nvml["*"] = "!4"
+
+
+def _sound(rig, share):
+    pass
+
+
+# What befalls each of the first nodes. Every 25th of the others has a narrow link.
+STORIES = [_several, _overheats, _loses_a_gpu, _narrow, _blind, _lacks_a_nic]
+WORKSTATION, FALLS_SILENT, NEVER_UP = 7, 8, 9
+
+
+def _history(folder, model, story, start, step):
+    """A node's metrics at each moment."""
+    scrapes, exposition = [], Exposition()
+    with Watch(rig := model(folder), history_from=start) as watch:
+        for moment in range(MOMENTS):
+            for number, gpu in enumerate(rig.gpus):
+                swing = math.sin(moment / 4 + number)
+                gpu.nvml |= {"celsius": round(59 + number + swing), "reasons": 4}
+                gpu.nvml["milliwatts"] = round(gpu.nvml["limit"] * (0.95 + 0.02 * swing))
+            story(rig, moment / MOMENTS)
+            report = watch.run(3, apart=step / 3)
+            text = exposition.render(report, Liveness({})).decode()
+            scrape = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+            for row in report.gpus:
+                for reason, is_on in (row.throttled or {}).items():
+                    name = (
+                        f'dl_audit_gpu_throttled_seconds_total{{address="{row.subject}",reason="{reason}"}}'
+                    )
+                    scrape[name] = float(scrapes[-1].get(name, 0)) + step * is_on if scrapes else 0
+            scrapes.append(scrape)
+    return scrapes
+
+
+def _histories(folder, nodes, is_healthy, start, step):
+    told = {}
+    for number in range(1, nodes + 1):
+        story = STORIES[number - 1] if number <= len(STORIES) else _sound if number % 25 else _narrow
+        plot = models.workstation if number == WORKSTATION else models.hgx, _sound if is_healthy else story
+        if plot not in told:
+            told[plot] = _history(folder / str(number), *plot, start, step)
+        if is_healthy or number != NEVER_UP:
+            yield (
+                number,
+                told[plot][: MOMENTS * 3 // 4 if number == FALLS_SILENT and not is_healthy else None],
+            )
+
+
+def _labels(number):
+    return {"cluster": "north" if number % 2 else "south", "instance": f"gpu-{number:03}", "job": "gpus"}
+
+
+def _backfill(folder, histories, start, step):
+    with (path := folder / "history.txt").open("w") as file:
+        for number, scrapes in histories.items():
+            labels = ",".join(f'{name}="{value}"' for name, value in _labels(number).items())
+            names = dict.fromkeys([SAMPLED, *(name for scrape in scrapes for name in scrape)])
+            times = range(start, start + step * len(scrapes), STEP_SECONDS)
+            for name in names:
+                if number <= NEVER_UP + 1 or name.startswith(OVER_A_RANGE):
+                    metric, _, own = name.partition("{")
+                    series = f"{metric}{{{labels}{',' + own if own else '}'}"
+                    values = (
+                        (t if name == SAMPLED else scrapes[(t - start) // step].get(name), t) for t in times
+                    )
+                    file.writelines(f"{series} {value} {t}\n" for value, t in values if value is not None)
+        file.write("# EOF\n")
+    command = [need("promtool"), "tsdb", "create-blocks-from", "openmetrics", path, folder / "series"]
+    subprocess.run(command, check=True, capture_output=True)
+    path.unlink()
+
+
+class _Nodes(http.server.ThreadingHTTPServer):
+    """Each node's last metrics, at a path of its own."""
+
+    def __init__(self, histories):
+        bodies = {
+            f"/{number}": "".join(f"{name} {value}\n" for name, value in scrapes[-1].items())
+            for number, scrapes in histories.items()
+            if len(scrapes) == MOMENTS
+        }
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200 if self.path in bodies else 503)
+                self.end_headers()
+                self.wfile.write(f"{bodies.get(self.path, '')}{SAMPLED} {time.time()}\n".encode())
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+@contextlib.contextmanager
+def fleet(folder, nodes, *, hours=3.0, is_healthy=False, scrape_seconds=STEP_SECONDS):
+    """Gives the port of a Prometheus that has scraped each node."""
+    step = round(hours * 3600 / MOMENTS)
+    start = int(time.time()) - step * MOMENTS
+    histories = dict(_histories(folder, nodes, is_healthy, start, step))
+    _backfill(folder, histories, start, step)
+    with _Nodes(histories) as server:
+        targets = [
+            {
+                "targets": [f"127.0.0.1:{server.server_port}"],
+                "labels": _labels(n) | {"__metrics_path__": f"/{n}"},
+            }
+            for n in range(1, nodes + 1)
+        ]
+        job = {"job_name": "gpus", "scrape_interval": f"{scrape_seconds}s", "static_configs": targets}
+        with service(
+            "prometheus", folder, {"scrape_configs": [job]}, f"--storage.tsdb.path={folder}/series"
+        ) as port:
+            eventually(lambda: len(ask(port, "up")) == nodes, 90)
+            yield port
+
+
+if __name__ == "__main__":
+    size = int(sys.argv[1]) if sys.argv[1:] else 24
+    with (
+        TemporaryDirectory() as scratch,
+        fleet(Path(scratch), size, is_healthy="healthy" in sys.argv) as port,
+    ):
+        print(f"Prometheus is on 127.0.0.1:{port}", flush=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Event().wait()

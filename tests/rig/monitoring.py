@@ -1,0 +1,63 @@
+"""A real Prometheus or Alertmanager on loopback, and a dashboard's questions to it."""
+
+import contextlib
+import json
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+
+import yaml
+
+from tests.support import ROOT, eventually, free_port, need
+
+PATIENCE = 90
+
+
+def fetch(port, path, form=None):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}{path}", form, timeout=30) as answer:
+        return answer.read().decode()
+
+
+@contextlib.contextmanager
+def service(tool, folder, configuration, *flags):
+    """Runs Prometheus or Alertmanager on loopback, and gives its port."""
+    port, path, log = free_port(), folder / f"{tool}.yml", folder / f"{tool}.log"
+    path.write_text(yaml.safe_dump(configuration))
+    command = [need(tool), f"--config.file={path}", f"--web.listen-address=127.0.0.1:{port}", *flags]
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as process:
+
+        def ready():
+            assert process.poll() is None, log.read_text()
+            with contextlib.suppress(OSError):
+                return fetch(port, "/-/ready")
+
+        try:
+            eventually(ready, PATIENCE)
+            yield port
+        finally:
+            process.kill()
+
+
+def ask(port, expression, seconds=0, step=15):
+    """The answer now, or over that many seconds."""
+    now = time.time()
+    span = {"start": now - seconds, "end": now, "step": step} if seconds else {}
+    form = urllib.parse.urlencode({"query": expression} | span).encode()
+    return json.loads(fetch(port, "/api/v1/query_range" if span else "/api/v1/query", form))["data"]["result"]
+
+
+def panels_of(board):
+    return json.loads((ROOT / f"dashboards/{board}.json").read_text("utf-8"))["panels"]
+
+
+def answers(port, panel, node, *, seconds=3 * 3600, step=15, cluster=".*"):
+    """Each of a panel's queries, with Grafana's variables filled in."""
+    variables = {"node": node, "job": ".*", "cluster": cluster}
+    variables |= {"__range": f"{seconds}s", "__rate_interval": "1m", "__interval": f"{step}s"}
+    for target in panel["targets"]:
+        expression = target["expr"]
+        for name, value in variables.items():
+            expression = expression.replace(f"${name}", value)
+        yield ask(port, expression, 0 if target.get("instant") else seconds, step)
