@@ -1,4 +1,4 @@
-"""What the panels say of a modelled fleet, on a real Prometheus. One test, since the fleet is slow to make."""
+"""What the panels say of a modelled fleet, on a real Prometheus. One test, since the fleet is slow."""
 
 import math
 
