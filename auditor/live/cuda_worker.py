@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from auditor.live.on_gpu import copies, driver, heat, memory, pairs
     from auditor.live.worker_loop import Channel
 else:
+    sys.path.append(os.path.dirname(__file__))  # An isolated Python leaves it off.
     from on_gpu import copies, driver, heat, memory, pairs
     from worker_loop import Channel
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from auditor.live.worker_loop import Channel
     from auditor.sources import nvml_api as api
 else:
-    sys.path.append(os.path.join(os.path.dirname(__file__), "..", "sources"))
+    # An isolated Python, such as the packages' own, leaves a script's folder off the path.
+    sys.path += [folder := os.path.dirname(__file__), os.path.join(folder, "..", "sources")]
     import nvml_api as api
     from worker_loop import Channel
 
