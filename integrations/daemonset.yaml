@@ -1,3 +1,4 @@
+# The Helm chart's DaemonSet, with its default values, for clusters without Helm. Name your own image in it.
 # dl-audit on every GPU node. It asks for no nvidia.com/gpu, so it takes no GPU away from jobs.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -9,34 +10,54 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: dl-audit
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
         app.kubernetes.io/name: dl-audit
       annotations:
+        kubectl.kubernetes.io/default-container: dl-audit
         prometheus.io/scrape: "true"
         prometheus.io/port: "10400"
     spec:
-      # The runtime class and the label are those of NVIDIA's GPU Operator.
-      runtimeClassName: nvidia
+      runtimeClassName: "nvidia"
       nodeSelector:
-        nvidia.com/gpu.present: "true"
-      # A node that is tainted for a fault is the one to watch.
+        nvidia.com/gpu.deploy.client: "true"
       tolerations:
         - operator: Exists
       automountServiceAccountToken: false
+      # The kubelet makes the state's folder for root.
+      initContainers:
+        - name: own-state
+          image: "dl-audit:0.2.0"
+          command: [chown, -hR, "65534:65534", /var/lib/dl-audit]
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/dl-audit}
       containers:
         - name: dl-audit
-          image: dl-audit:local # Build it from the Containerfile, and name your copy here.
+          image: "dl-audit:0.2.0"
           args: [serve, --sysroot, /host, --listen, "0.0.0.0:10400", --state-dir, /var/lib/dl-audit]
           env:
-            - name: NVIDIA_VISIBLE_DEVICES
-              value: all
-            - name: NVIDIA_DRIVER_CAPABILITIES
-              value: utility
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
           ports:
-            - name: metrics
-              containerPort: 10400
+            - {name: metrics, containerPort: 10400}
           # /healthz speaks for the process, so a bad GPU restarts nothing.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -48,18 +69,19 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
           securityContext:
+            readOnlyRootFilesystem: true
             runAsNonRoot: true
             runAsUser: 65534
             runAsGroup: 65534
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: sys, mountPath: /host/sys, readOnly: true}
             - {name: proc, mountPath: /host/proc, readOnly: true}
@@ -69,4 +91,5 @@ spec:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
-        - {name: state, emptyDir: {}}
+        - name: state
+          hostPath: {path: /var/lib/dl-audit-pods/monitoring-dl-audit, type: DirectoryOrCreate}

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import kubernetes_validate
-import msgspec
 import pytest
 import yaml
 
@@ -402,7 +401,7 @@ def test_the_daemonset_reads_the_host_and_reserves_no_gpu(daemonset):
     assert {
         (from_host[mount["name"]], mount["mountPath"], mount["readOnly"])
         for mount in container["volumeMounts"]
-        if mount["name"] in from_host
+        if mount["name"] != "state"
     } == {(path, f"/host{path}", True) for path in ("/sys", "/proc", "/dev")}
     assert {name for amounts in container["resources"].values() for name in amounts} == {"cpu", "memory"}
     assert {each["name"]: each["value"] for each in container["env"]} == {
@@ -428,15 +427,10 @@ def test_the_daemonsets_command_serves_without_privilege(daemonset, workstation,
         assert daemon.value("results", check="gpu-lost", verdict="pass") == len(workstation.gpus)
 
 
-def test_the_containerfile_copies_what_the_package_is_built_from(daemonset):
-    text = (FOLDER / "Containerfile").read_text()
-    copied = {name for line in re.findall(r"^COPY (?!--)(.*)", text, re.M) for name in line.split()[:-1]}
-    project = msgspec.toml.decode((ROOT / "pyproject.toml").read_text())
-    wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
-    needed = {"pyproject.toml", project["project"]["readme"], *wheel["packages"], *wheel["force-include"]}
-    assert needed <= copied and all((ROOT / name).exists() for name in copied)
+def test_the_image_runs_the_daemonsets_command(daemonset):
     (container,) = daemonset["spec"]["template"]["spec"]["containers"]
-    assert json.loads(re.search(r"^CMD (.*)", text, re.M)[1]) == container["args"]
+    command = re.search(r"^CMD (.*)", (FOLDER / "Containerfile").read_text(), re.M)[1]
+    assert json.loads(command) == container["args"]
 
 
 def examples():

@@ -1,0 +1,8 @@
+{{- if .Values.rules.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "dl-audit.metadata" (dict "name" .Release.Name "release" .Release "labels" .Values.rules.labels) | nindent 2 }}
+spec:
+  {{- .Files.Get "files/alerts.yml" | nindent 2 }}
+{{- end }}

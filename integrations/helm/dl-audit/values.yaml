@@ -1,0 +1,42 @@
+image:
+  # Build it from integrations/Containerfile, push it, and name your copy here.
+  repository: dl-audit
+  tag: "" # The chart's version.
+  pullSecrets: [] # Names of Secrets.
+
+# The node label, set to "true", that selects GPU nodes. To upgrade the driver, NVIDIA's GPU Operator stops the
+# pods that select on this one. Before its version 26.7 there is no such label: use nvidia.com/gpu.present.
+gpuLabel: nvidia.com/gpu.deploy.client
+nodeSelector: {} # More labels.
+runtimeClassName: nvidia # Empty where NVIDIA's runtime is the default.
+priorityClassName: ""
+# A node that is tainted for a fault is the one to watch.
+tolerations:
+  - operator: Exists
+maxUnavailable: 10% # How many pods an upgrade replaces at once.
+
+# Run as root in a privileged container, to read the kernel log's Xids, ACS and the DIMMs.
+privileged: false
+# Keep the state on the node, so that a new pod still knows of a lost GPU or a standing finding.
+keepState: true
+
+# The text of a configuration and of a baseline: --set-file baseline=baseline.toml
+config: ""
+baseline: ""
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+
+# These two need the Prometheus Operator. Give them the labels by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+rules:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

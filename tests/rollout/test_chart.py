@@ -1,0 +1,129 @@
+"""The Helm chart, on a real API server with the real DaemonSet controller."""
+
+import json
+import subprocess
+from functools import partial
+
+import pytest
+import yaml
+
+from tests.rollout.cluster import control_plane
+from tests.rollout.roots import call
+from tests.support import ROOT, eventually, need, run
+
+CHART = ROOT / "integrations/helm/dl-audit"
+CLIENT = "nvidia.com/gpu.deploy.client"
+ALL_OPTIONS = "privileged=true,podMonitor.enabled=true,rules.enabled=true,dashboards.enabled=true"
+
+
+def thing(version, kind, name, labels=None, **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": labels}} | fields
+
+
+def stand_in_definition(kind):
+    """The Prometheus Operator's kind, without its schema."""
+    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": anything}]
+    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
+
+
+class Namespace:
+    def __init__(self, config, name):
+        flags = (f"--kubeconfig={config}", f"--namespace={name}")
+        self.kubectl = partial(call, "kubectl", *flags, f"--cache-dir={config.parent}/cache")
+        self.helm = partial(call, "helm", *flags)
+
+    def get(self, *what):
+        return json.loads(self.kubectl("get", *what, "--output=json"))
+
+    def nodes_with_a_pod(self):
+        # With no scheduler, a pod's node shows only in its affinity.
+        affinities = (pod["spec"]["affinity"]["nodeAffinity"] for pod in self.get("pods")["items"])
+        terms = (
+            each["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] for each in affinities
+        )
+        return {term[0]["matchFields"][0]["values"][0] for term in terms}
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("cluster")) as config:
+        things = [
+            thing("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia"),
+            thing("v1", "Node", "gpu-1", {CLIENT: "true"}),
+            thing(
+                "v1",
+                "Node",
+                "gpu-2",
+                {CLIENT: "true"},
+                spec={"taints": [{"key": "ill", "effect": "NoExecute"}]},
+            ),
+            thing("v1", "Node", "cpu-1"),
+            *map(stand_in_definition, ("PodMonitor", "PrometheusRule")),
+        ]
+        Namespace(config, "default").kubectl("apply", "--filename=-", input=yaml.safe_dump_all(things))
+        yield config
+
+
+@pytest.fixture
+def cluster(config, tmp_path):
+    namespace = Namespace(config, name := tmp_path.name.replace("_", "-"))
+    namespace.kubectl("create", "namespace", name)
+    return namespace
+
+
+def test_a_pod_leaves_its_node_for_a_driver_upgrade(cluster):
+    cluster.helm("install", "dl-audit", CHART)
+    eventually(lambda: cluster.nodes_with_a_pod() == {"gpu-1", "gpu-2"})
+    # NVIDIA's k8s-driver-manager changes the label, and then waits for the pods that have it in their nodeSelector.
+    assert all(CLIENT in pod["spec"]["nodeSelector"] for pod in cluster.get("pods")["items"])
+    for value, nodes in (("paused-for-driver-upgrade", {"gpu-2"}), ("true", {"gpu-1", "gpu-2"})):
+        cluster.kubectl("label", "--overwrite", "node", "gpu-1", f"{CLIENT}={value}")
+        eventually(lambda nodes=nodes: cluster.nodes_with_a_pod() == nodes)
+    cluster.helm("uninstall", "dl-audit")
+    eventually(lambda: not cluster.nodes_with_a_pod())
+
+
+def test_every_option_installs_and_rolls_back(cluster, tmp_path):
+    assert run("files", tmp_path / "share").returncode == 0
+    chart, settings = tmp_path / "share/integrations/helm/dl-audit", ROOT / "tests/format-1"
+    cluster.helm("install", "dl-audit", chart)
+    files = f"config={settings}/config.toml,baseline={settings}/baseline.toml"
+    cluster.helm(
+        "upgrade", "dl-audit", chart, "--set", f"{ALL_OPTIONS},rules.labels.tier=1", "--set-file", files
+    )
+    rules = cluster.get("prometheusrule", "dl-audit")
+    assert rules["spec"] == yaml.safe_load((ROOT / "dashboards/alerts.yml").read_text())
+    assert rules["metadata"]["labels"]["tier"] == "1"
+    boards = cluster.get("configmap", "dl-audit-dashboards")["data"]
+    for name in ("fleet", "node"):
+        assert json.loads(boards[f"dl-audit-{name}.json"]) == json.loads(
+            (ROOT / f"dashboards/{name}.json").read_text()
+        )
+    assert cluster.get("configmap", "dl-audit")["data"] == {
+        name: (settings / name).read_text() for name in ("config.toml", "baseline.toml")
+    }
+    pod, monitor = (
+        cluster.get("daemonset", "dl-audit")["spec"]["template"],
+        cluster.get("podmonitor", "dl-audit"),
+    )
+    (container,) = pod["spec"]["containers"]
+    assert container["securityContext"]["privileged"] and {"--config", "--baseline"} < set(container["args"])
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == container["ports"][0]["name"]
+    cluster.helm("rollback", "dl-audit")
+    (container,) = cluster.get("daemonset", "dl-audit")["spec"]["template"]["spec"]["containers"]
+    assert "privileged" not in container["securityContext"] and not cluster.get("podmonitors")["items"]
+
+
+def test_the_plain_manifest_is_the_chart_with_its_defaults():
+    rendered = call("helm", "template", "dl-audit", CHART, "--namespace=monitoring")
+    assert yaml.safe_load(rendered) == yaml.safe_load((ROOT / "integrations/daemonset.yaml").read_text())
+
+
+def test_a_misspelt_value_is_refused():
+    command = [need("helm"), "template", CHART, "--set", "podmonitor.enabled=true"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0 and "podmonitor" in done.stderr
