@@ -55,7 +55,7 @@ retire_copied_units() {
 retire_pip_install() {
     [ -e $prefix/pyvenv.cfg ] || return 0
     # Links to the old Python, and scripts that it ran. Other files are the owner's.
-    for script in $prefix/bin/*; do
+    for script in "$prefix"/bin/*; do
         case ${script##*/} in
         python* | [aA]ctivate*) rm "$script" ;;
         *) if [ -f "$script" ] && head -n 1 "$script" | grep -q "^#!$prefix/bin/python"; then rm "$script"; fi ;;

@@ -62,7 +62,7 @@ def build(scratch: Path) -> Path:
     run(source / "bin/python3", "-I", *compile_all, "-s", tree, "-p", PREFIX, library)
     _add_shared_files(tree)
     _add_licences(tree / "licenses", parts, library)
-    run("chmod", "-R", "u+w,go-w,a+rX", tree)
+    run("chmod", "-R", "u+w,go-w,a+rX,g-s", tree)
     return tree
 
 

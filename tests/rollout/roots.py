@@ -10,6 +10,8 @@ import psutil
 from auditor import __version__
 from tests.support import ROOT, eventually, lacking, need
 
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"}
+
 
 def built(ending):
     return next(ROOT.glob(f"dist/dl-audit?{__version__}*.{ending}"), None) or lacking(f"dist/*.{ending}")
@@ -17,8 +19,12 @@ def built(ending):
 
 def call(tool, *arguments, **options):
     done = subprocess.run([need(tool), *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0, (done.stdout + done.stderr)[-2000:]
     return done.stdout
+
+
+def inside(root, *command):
+    return call("chroot", root, *command, env=ENVIRONMENT)
 
 
 class Booted:
@@ -28,7 +34,7 @@ class Booted:
     def attempt(self, script):
         return subprocess.run(
             [*self._enter, "sh", "-ec", script],
-            env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"},
+            env=ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

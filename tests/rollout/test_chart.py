@@ -77,7 +77,7 @@ def cluster(config, tmp_path):
 def test_a_pod_leaves_its_node_for_a_driver_upgrade(cluster):
     cluster.helm("install", "dl-audit", CHART)
     eventually(lambda: cluster.nodes_with_a_pod() == {"gpu-1", "gpu-2"})
-    # NVIDIA's k8s-driver-manager changes the label, and then waits for the pods that have it in their nodeSelector.
+    # NVIDIA's k8s-driver-manager changes the label, then waits for pods that have it in their nodeSelector.
     assert all(CLIENT in pod["spec"]["nodeSelector"] for pod in cluster.get("pods")["items"])
     for value, nodes in (("paused-for-driver-upgrade", {"gpu-2"}), ("true", {"gpu-1", "gpu-2"})):
         cluster.kubectl("label", "--overwrite", "node", "gpu-1", f"{CLIENT}={value}")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from auditor import __version__
-from tests.rollout.roots import boot, built, call
+from tests.rollout.roots import boot, built, call, inside
 from tests.support import ROOT, eventually
 
 INSTALL = "apt-get install --yes /root/dl-audit.deb"
@@ -101,13 +101,13 @@ def test_an_upgrade_leaves_a_disabled_daemon_off(root, newer):
 
 def test_installing_into_an_image_starts_the_daemon_at_boot(root):
     call("cp", built("deb"), root / "dl-audit.deb")
-    call("chroot", root, "dpkg", "--install", "/dl-audit.deb")
+    inside(root, "dpkg", "--install", "/dl-audit.deb")
     with boot(root) as machine:
         eventually(lambda: "dl_audit_status " in machine.metrics)
 
 
 def test_the_first_release_upgrades_with_its_state_and_rolls_back(root, workstation, tmp_path):
-    call("chroot", root, "apt-get", "install", "--yes", "--no-install-recommends", "python3-venv")
+    inside(root, "apt-get", "install", "--yes", "--no-install-recommends", "python3-venv")
     call("git", "-C", ROOT, "archive", "--output", tmp_path / "first.tar", "--prefix=first/", FIRST_RELEASE)
     pip, wheels = (sys.executable, "-m", "pip"), root / "root/wheels"
     call(*pip, "wheel", "--no-deps", "--wheel-dir", wheels, tmp_path / "first.tar")

@@ -45,10 +45,11 @@ def test_the_image_serves_a_node_without_root(debian, workstation, tmp_path):
         with suppress(OSError):
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             return opener.open(f"http://{address}/metrics", timeout=20).read().decode()
+        return ""
 
     with subprocess.Popen(command, env=environment) as daemon:
         try:
-            assert eventually(metrics).count("dl_audit_gpu_temperature_celsius{") == len(workstation.gpus)
+            eventually(lambda: metrics().count("dl_audit_gpu_temperature_celsius{") == len(workstation.gpus))
             call(*enter, "dl-audit", "pause", "600", env=environment)
             assert "dl_audit_gpu_temperature_celsius{" not in metrics()
         finally:

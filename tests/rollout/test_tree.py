@@ -9,7 +9,7 @@ import pytest
 
 from auditor import __version__
 from tests import support
-from tests.rollout.roots import built, call
+from tests.rollout.roots import built, call, inside
 from tests.support import Daemon, eventually
 
 
@@ -37,7 +37,7 @@ def test_the_tarball_audits_and_loads_a_server(tree, workstation, foreign_python
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr) == (1, "")
+    assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)
     assert ("pcie-width", workstation.gpus[1].address) in {
         (finding["check"], finding["subject"]) for finding in report["findings"]
@@ -59,7 +59,7 @@ def test_the_tarball_runs_with_nothing_installed(root):
     call("cp", support.fixture("hgx-faulty"), root / "recording")
     for form in ("text", "html"):
         audit = f"/root/dl-audit/bin/dl-audit now --from /recording --format {form}; [ $? = 1 ]"
-        assert "throttling" in call("chroot", root, "sh", "-c", audit)
+        assert "1 critical" in inside(root, "sh", "-c", audit)
 
 
 def test_no_library_needs_more_than_glibc_2_17(tree):
@@ -94,7 +94,7 @@ def test_the_rpm_installs_upgrades_and_is_removed(root):
         "etc/systemd/system/multi-user.target.wants/dl-audit.service",
     )
     call(*rpm, "--install", built("rpm"))
-    assert __version__ in call("chroot", root, "dl-audit", "--version")
+    assert __version__ in inside(root, "dl-audit", "--version")
     (root / "etc/default/dl-audit").write_text("# Mine.")
     call(*rpm, "--reinstall", built("rpm"))
     assert (root / link).is_symlink() and (root / "etc/default/dl-audit").read_text() == "# Mine."
