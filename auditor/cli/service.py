@@ -138,7 +138,7 @@ def _amend(amendment: "Amendment", state_dir: Path | None, sysroot: Path | None)
 
 
 def files(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")]) -> int:
-    """Write the systemd units, dashboards and alert rules. The units get this installation's path."""
+    """Write the units, dashboards, rules and examples. The units get this installation's path."""
     from auditor.cli import shipped
 
     for path in shipped.write(folder):

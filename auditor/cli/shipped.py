@@ -1,5 +1,6 @@
-"""Writes out the units, dashboards and rules that ship with the package."""
+"""Writes out the units, dashboards, rules and example recordings that ship with the package."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -23,19 +24,19 @@ def _command() -> str:
 
 
 def write(target: Path) -> Iterator[Path]:
-    for name in ("systemd", "dashboards", "integrations"):
+    for name in ("systemd", "dashboards", "integrations", "fixtures"):
         source = bundled.folder(name)
         for path in sorted(source.rglob("*")):
             if not path.is_file() or path.suffix in (".py", ".pyc"):
                 continue
-            destination, text = target / name / path.relative_to(source), path.read_text(encoding="utf-8")
+            destination, data = target / name / path.relative_to(source), path.read_bytes()
+            if name == "systemd":
+                data = data.replace(UNIT_COMMAND.encode(), os.fsencode(_command()))
             try:
                 destination.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise InputError(f"cannot write in {target}: {error.strerror}") from error
-            storage.write_atomically(
-                destination, (text.replace(UNIT_COMMAND, _command()) if name == "systemd" else text).encode()
-            )
-            if text.startswith("#!"):
+            storage.write_atomically(destination, data)
+            if data.startswith(b"#!"):
                 destination.chmod(0o755)
             yield destination

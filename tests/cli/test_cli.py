@@ -309,3 +309,6 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
         in (tmp_path / "out/systemd/dl-audit.service").read_text()
     )
     assert (tmp_path / "out/dashboards/alerts.yml").exists()
+    assert installed("now", "--from", "out/fixtures/hgx-healthy.jsonl.gz", "--format", "line").startswith(
+        "OK"
+    )

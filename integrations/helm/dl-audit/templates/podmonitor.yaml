@@ -10,7 +10,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: 15s
-      # A pod that is stuck on its way up must be a silent node, not an absent one.
+      # A pod that has failed must be a silent node, not an absent one.
       filterRunning: false
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
