@@ -59,8 +59,8 @@ def deb(tree: Path, folder: Path) -> Path:
         "Maintainer": "The dl-audit project",
         "Installed-Size": run("du", "-sk", root).split()[0],
         "Depends": "libc6 (>= 2.17), libgcc-s1 | libgcc1",
-        "Recommends": "pciutils, dmidecode, libudev1",
-        "Suggests": "ipmitool",
+        # With no network, apt fails on a recommendation that it cannot fetch.
+        "Suggests": "pciutils, dmidecode, ipmitool, libudev1",
         "Section": "admin",
         "Priority": "optional",
         "Description": f"{SUMMARY}\n{DESCRIPTION}".replace("\n", "\n "),
@@ -89,7 +89,7 @@ def rpm(tree: Path, folder: Path) -> Path:
         f"License: see {PREFIX}/licenses",
         "AutoReqProv: no",  # No other package may come to depend on the bundled libraries.
         "Requires: libc.so.6(GLIBC_2.17)(64bit), libgcc_s.so.1()(64bit)",
-        "Recommends: pciutils, dmidecode\nSuggests: ipmitool",
+        "Suggests: pciutils, dmidecode, ipmitool",
         f"%description\n{DESCRIPTION}",
         f"%install\ncp -a '{folder}/root/.' %{{buildroot}}",
         *(f"%{name}\n{hooks}\n{call}" for name, call in RPM_SCRIPTS.items()),

@@ -38,7 +38,7 @@ def test_the_image_serves_a_node_without_root(debian, workstation, tmp_path):
     call("chroot", root, *pod["initContainers"][0]["command"], env=environment)
 
     address = f"127.0.0.1:{free_port()}"
-    enter = [need("chroot"), "--userspec=65534:65534", root]
+    enter = [need("unshare"), "--mount-proc", f"--root={root}", "--setuid=65534", "--setgid=65534"]
     command = [*enter, *(word.replace("0.0.0.0:10400", address) for word in process["args"])]
 
     def metrics():

@@ -40,7 +40,7 @@ def test_the_tarball_audits_and_loads_a_server(tree, workstation, foreign_python
     assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)
     assert ("pcie-width", workstation.gpus[1].address) in {
-        (finding["check"], finding["subject"]) for finding in report["findings"]
+        (result["check"], result["subject"]) for result in report["results"] if result["verdict"] == "fail"
     }
     assert {result["verdict"] for result in report["results"] if result["check"] == "gpu-compute"} == {"pass"}
 
