@@ -102,9 +102,11 @@ before_removing() {
 }
 
 after_removing() {
+    mkdir -p /opt # dpkg removes it with the last package that had files there.
     if has_systemd; then systemctl daemon-reload; fi
 }
 
 purge() {
     rm -rf /var/lib/dl-audit /var/lib/private/dl-audit /etc/default/dl-audit
+    after_removing
 }

@@ -39,12 +39,22 @@ class Namespace:
         return json.loads(self.kubectl("get", *what, "--output=json"))
 
     def nodes_with_a_pod(self):
-        # With no scheduler, a pod's node shows only in its affinity.
-        affinities = (pod["spec"]["affinity"]["nodeAffinity"] for pod in self.get("pods")["items"])
-        terms = (
-            each["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] for each in affinities
-        )
-        return {term[0]["matchFields"][0]["values"][0] for term in terms}
+        """Plays the scheduler and the kubelet, since the controller watches only pods that have a node."""
+        nodes = set()
+        for pod in self.get("pods")["items"]:
+            name = pod["metadata"]["name"]
+            if "deletionTimestamp" in pod["metadata"]:
+                self.kubectl("delete", "pod", name, "--force")
+            elif node := pod["spec"].get("nodeName"):
+                nodes.add(node)
+            else:
+                wanted = pod["spec"]["affinity"]["nodeAffinity"][
+                    "requiredDuringSchedulingIgnoredDuringExecution"
+                ]
+                (node,) = wanted["nodeSelectorTerms"][0]["matchFields"][0]["values"]
+                binding = thing("v1", "Binding", name, target={"kind": "Node", "name": node})
+                self.kubectl("create", "--filename=-", input=json.dumps(binding))
+        return nodes
 
 
 @pytest.fixture(scope="module")

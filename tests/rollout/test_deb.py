@@ -123,7 +123,7 @@ def test_the_first_release_upgrades_with_its_state_and_rolls_back(root, workstat
             assert machine("dl-audit --version").endswith(version)
             assert f'version="{version}"' in machine.metrics and is_missed()
             assert machine.unit("UnitFileState") == "enabled"
-            assert "gpu-lost" in machine("dl-audit history")
+        assert "gpu-lost" in machine("dl-audit history")
         assert machine.unit("FragmentPath").endswith("/lib/systemd/system/dl-audit.service")
         assert machine("ls /opt/dl-audit /opt/dl-audit/bin").split() == (
             ["/opt/dl-audit:", "bin", "licenses", "python", "share", "/opt/dl-audit/bin:", "dl-audit"]
