@@ -49,6 +49,11 @@ def dl_audit(
 
 
 def run() -> int:
+    # typer builds the options of every command that it has, which takes time.
+    named = [
+        each for each in app.registered_commands if [getattr(each.callback, "__name__", "")] == sys.argv[1:2]
+    ]
+    app.registered_commands = named or app.registered_commands
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="dl-audit", standalone_mode=False)
     except typer.Abort:

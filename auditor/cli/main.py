@@ -49,7 +49,7 @@ def _run() -> int:
 
 def main() -> NoReturn:
     streams.install()
-    gc.set_threshold(50_000)  # Start-up makes many objects and little garbage.
+    gc.set_threshold(300_000)  # Start-up makes many objects and little garbage.
     for each in _ENDING_SIGNALS:
         if signal.getsignal(each) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(each, _interrupt)
