@@ -176,7 +176,8 @@ def fleet(folder, nodes, *, hours=3.0, is_healthy=False, scrape_seconds=STEP_SEC
         with service(
             "prometheus", folder, {"scrape_configs": [job]}, f"--storage.tsdb.path={folder}/series"
         ) as port:
-            eventually(lambda: len(ask(port, "up")) == nodes, 90)
+            answering = sum(len(scrapes) == MOMENTS for scrapes in histories.values())
+            eventually(lambda: len(ask(port, "up")) == nodes and len(ask(port, "up == 1")) == answering, 90)
             yield port
 
 
