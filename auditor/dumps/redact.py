@@ -8,7 +8,7 @@ from auditor import wording
 from auditor.facts import Fact
 from auditor.model.quirks import MANAGES_NVSWITCH
 from auditor.recording import Entry, Frame, Recording
-from auditor.sources import config_space, ibstat, log_lines, lspci, rocm_smi, smi_table
+from auditor.sources import config_space, ibstat, log_lines, lspci, rocm_smi, smi_series, smi_table
 from auditor.sources.formats import KERNEL_LOG
 
 HOST = "redacted-host"
@@ -87,13 +87,13 @@ class Redactor:
         return re.sub(r"(?:^[ \t]*[0-9a-f]{1,2}0:(?: [0-9a-f]{2}){16}\n)+", block, text, flags=re.M | re.I)
 
     def _csv(self, text: str) -> str:
-        header, *rows = (line.split(",") for line in text.split("\n"))
+        header, *rows = smi_series.csv_cells(text)
         secret = [bool(_IDENTIFYING_COLUMNS.search(name)) for name in header]
-        rows = [row for row in rows if len(row) == len(header) or row == [""]]
+        rows = [row for row in rows if len(row) == len(header)]
         for row in rows:
-            for column, (cell, is_secret) in enumerate(zip(row, secret, strict=False)):
-                row[column] = f" {self.serial(cell)}" if is_secret and "N/A" not in cell else cell
-        return "\n".join(",".join(row) for row in (header, *rows))
+            for column, (cell, is_secret) in enumerate(zip(row, secret, strict=True)):
+                row[column] = self.serial(cell) if is_secret and "N/A" not in cell else cell
+        return "\n".join(", ".join(row) for row in (header, *rows)) + "\n" * text.endswith("\n")
 
     def entry(self, entry: Entry) -> Entry:
         name, value = entry.key.rpartition("/")[2], entry.value

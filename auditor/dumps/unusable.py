@@ -34,7 +34,7 @@ _KNOWN = (
              "a part of `nvidia-smi -q` without its `GPU` lines", f"all of {_SMI}"),
     Unusable(r"^.*(?:NVIDIA|Tesla|GeForce|Quadro|GPU-\w{8})[^,\n]*, |^.*\d (?:MiB|MHz|W|%), "
              r"|^\s*\d+(?:, [\d.]+){2,}$",
-             "CSV without the header that names its columns",
+             "CSV without nvidia-smi's own header",
              f"the same query without `noheader`, or {_SMI}"),
     Unusable(r"^\s*GPU: \d+$|AMD-SMI \d|^\s*GPU +(?:XCP +)?POWER +.*GPU_T", "amd-smi's text", _AMD),
     Unusable(r"Driver not initialized \(amdgpu", "rocm-smi's word that amdgpu is not loaded",

@@ -54,7 +54,7 @@ FORMATS = {
     "nvidia-smi-query": Format(smi.parse_text, "", smi.TEXT_START, _QUERY_LINE),
     "nvidia-smi-error": Format(smi_errors.parse, "", smi_errors.SIGN, gather=smi_errors.messages),
     "nvidia-smi-csv": Format(
-        smi_series.parse_csv, "", smi_series.CSV_SIGN, r"[ \t]*\d|.*,.*(?:\d|N/A|Active)|.*\d.*,"
+        smi_series.parse_csv, "", smi_series.CSV_SIGN, r'[ \t]*"?\d|.*[,;\t].*(?:\d|N/A|Active)|.*\d.*[,;\t]'
     ),
     "nvidia-smi-table": Format(smi_table.parse, "|", smi_table.SIGN, r"[ \t]*[|+]|.*[|+]$"),
     "nvidia-smi-dmon": Format(

@@ -71,7 +71,8 @@ def parse_json(text: str) -> Claims:
     """Pair by pair, since it repeats keys, and so that a cut file gives what it has."""
     _, *pieces = JSON_SIGN.split(text)
     # Its keys are numbers of DRM cards, which need not start at 0.
-    gpus = [_named(index, _PAIR.findall(body.partition("}")[0])) for index, body in enumerate(pieces[1::2])]
+    cards = sorted(zip(pieces[::2], pieces[1::2], strict=True), key=lambda card: int(card[0][len("card") :]))
+    gpus = [_named(index, _PAIR.findall(body.partition("}")[0])) for index, (_, body) in enumerate(cards)]
     claims = amd_fields.claims("rocm-smi", gpus)
     claims.cut_short |= not re.search(r"\}\s*\}", pieces[-1] if pieces else "")
     return claims

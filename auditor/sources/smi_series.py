@@ -22,9 +22,11 @@ MAX_ROWS = 50_000
 MOST_GPUS, ONE_ROUND_SECONDS = 16, 0.09  # For rows that do not say which GPU they are of.
 _NAME = r"[a-z][\w.]*(?: \[[^],\n]{1,8}\])?"
 _TELLING = r"(?:utilization|temperature|memory|power|clocks\w*|pcie?|fan|ecc|enforced|remapped_rows)\.\w"
+# A spreadsheet saves the same table with quotes, semicolons or tabs.
+_BETWEEN = r'"?[,;\t][ "]{0,3}'
 CSV_SIGN = re.compile(
-    rf"^[ \t]*()(?:(?=[a-z].*?\b(?:{_TELLING}|driver_version|pstate)){_NAME}(?:, ?{_NAME})+"
-    r"|temperature\.gpu|(?:utilization|power|memory)\.\w+ \[\S+\])$",
+    rf'^[ \t]*"?()(?:(?=[a-z].*?\b(?:{_TELLING}|driver_version|pstate)){_NAME}(?:{_BETWEEN}{_NAME})+'
+    r'|temperature\.gpu|(?:utilization|power|memory)\.\w+ \[\S+\])"?(?:[,;\t](?:"")?)?$',
     re.M,
 )
 DMON_SIGN = re.compile(r"^[ \t]*# ?(?:Date +)?(?:Time +)?gpu +(?!pid)\w+", re.M)
@@ -72,13 +74,21 @@ _DMON_COLUMNS = {
 Row = dict[str, str]
 
 
-def parse_csv(text: str) -> Claims:
-    header, *lines = _lines(text) or [""]
-    names = [re.sub(r"^gpu_(?=name|uuid|serial)| \[.*", "", name.strip()) for name in header.split(",")]
+def csv_cells(text: str) -> list[list[str]]:
+    """The header's and each row's, as nvidia-smi printed them."""
+    lines = _lines(text) or [""]
+    delimiter = max(",;\t", key=lines[0].count)
     try:
-        cells = list(csv.reader(lines, skipinitialspace=True, quoting=csv.QUOTE_NONE))
+        # Line by line, so that a stray quote spoils only its own row.
+        rows = [next(csv.reader([line.rstrip(delimiter)], delimiter=delimiter)) for line in lines]
     except csv.Error as error:
         raise InputError(f"the CSV cannot be read ({error})") from error
+    return [[cell.strip(' "').replace(",", ".") for cell in row] for row in rows]
+
+
+def parse_csv(text: str) -> Claims:
+    header, *cells = csv_cells(text)
+    names = [re.sub(r"^gpu_(?=name|uuid|serial)| \[.*", "", name) for name in header]
     rows = [dict(zip(names, each, strict=True)) for each in cells if len(each) == len(names)]
     # A logger that is killed leaves half a line, and perhaps half a number.
     if len(rows) > 1 and len(cells[-1]) == len(names) and _is_cut(cells[-1][-1], cells[-2][-1], text):

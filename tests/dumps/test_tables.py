@@ -1,5 +1,9 @@
 """The vendors' tables, in the shapes that sick GPUs and their owners give them."""
 
+import csv
+import io
+import json
+
 import pytest
 
 from auditor import recording
@@ -76,3 +80,28 @@ def test_redaction_drops_what_stands_among_the_rows(text):
     reader.add_text(text, name="dump")
     redact.redact(evidence := reader.finish())
     assert b"secret" not in recording.encode(evidence)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("spare_columns", [[], [""]])
+def test_a_csv_that_a_spreadsheet_saved(delimiter, quoting, spare_columns):
+    rows = [line.split(",") + spare_columns for line in sample("smi.csv").splitlines()]
+    csv.writer(saved := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert audited(saved.getvalue()).report.results == audited(sample("smi.csv")).report.results
+    reader = importer.Importer()
+    reader.add_text(saved.getvalue(), name="dump")
+    redact.redact(evidence := reader.finish())
+    assert b"1320000" not in recording.encode(evidence)
+
+
+def test_a_csv_with_decimal_commas():
+    assert audited("index;temperature.gpu;power.draw [W]\n0;41;250,5 W\n").report.gpus[0].watts == 250.5
+
+
+def test_rocm_smis_cards_are_numbered_in_their_own_order():
+    cards = list(json.loads(sample("rocm-smi.json")).items())
+    assert (
+        audited(json.dumps(dict(cards[::-1]))).report.results
+        == audited(sample("rocm-smi.json")).report.results
+    )
