@@ -3,20 +3,20 @@
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: dl-audit
+  name: "dl-audit"
   labels:
-    app.kubernetes.io/name: dl-audit
+    app.kubernetes.io/name: "dl-audit"
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: dl-audit
+      app.kubernetes.io/name: "dl-audit"
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: dl-audit
+        app.kubernetes.io/name: "dl-audit"
       annotations:
         kubectl.kubernetes.io/default-container: dl-audit
         prometheus.io/scrape: "true"

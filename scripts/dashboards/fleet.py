@@ -18,7 +18,7 @@ THROTTLED = f"increase({_THROTTLED}[$__range]) > 0"
 
 
 def listing(*arguments, **keywords):
-    return panels.listing(*arguments, heard=metric("status"), **keywords)
+    return panels.listing(*arguments, heard=QUERIES.watched, **keywords)
 
 
 def _overview():
@@ -33,7 +33,7 @@ def _overview():
     for state, meaning in meanings.items():
         count = f"count({QUERIES.nodes} == {STATES[state]}) or vector(0)"
         yield figure(f"Nodes {state}", meaning, (3, 4), count, COLOURS[state])
-    affected = f"count(group by ({GPU}) ({SUFFERING})) or count({metric('gpu_info')}) * 0"
+    affected = f"count(group by ({GPU}) ({SUFFERING})) or count({QUERIES.watched}) * 0"
     yield figure("GPUs affected", "By a warning or a critical finding.", (5, 4), affected, "orange").no_value(
         "?"
     )
@@ -82,12 +82,16 @@ def _causes():
 
 def _unwatched():
     unchecked = metric("coverage", 'state="unchecked"')
+    lost = metric("finding_gpu", 'check="gpu-lost"')
+    unread = f"{metric('gpu_unread')} == 1 unless on ({GPU}) {lost}"
+    blind = f"{metric('status')} == {STATUS_CODES['unknown']} or ({unread})"
     reasons = {
         "has fallen silent": ("silent", QUERIES.fallen_silent),
         "never came up in this range": ("silent", QUERIES.without_metrics),
         "is paused": ("unknown", f"{metric('paused')} == 1"),
         "has stopped sampling": ("unknown", f"{metric('stale')} == 1"),
-        "cannot read its GPUs": ("unknown", f"{metric('status')} == {STATUS_CODES['unknown']}"),
+        "cannot read its GPUs": ("unknown", blind),
+        "is no longer a target": ("info", QUERIES.retired),
         "leaves an area unchecked": ("info", unchecked),
     }
     rows = first_of(

@@ -27,7 +27,7 @@ NEW_XIDS = (
 
 
 def listing(*arguments, **keywords):
-    return panels.listing(*arguments, heard=metric("status"), **keywords)
+    return panels.listing(*arguments, heard=QUERIES.watched, **keywords)
 
 
 def _temperature(sensor):
@@ -67,8 +67,9 @@ def _gpus():
 
 def _causes():
     causes = QUERIES.with_gpus_affected(QUERIES.causes(SEVERITIES))
+    waived = valued(metric("waived"), FINDING, "waived")
     columns = [
-        state_column("Severity", QUERIES.with_remedies(causes)),
+        state_column("Severity", f"({QUERIES.with_remedies(causes)}) or {waived}"),
         Column("Check", "check", 180),
         *GPU_COLUMNS,
         Column("Part", "subject", 125),
@@ -200,8 +201,10 @@ def _xids():
 
 def _not_checked():
     unknown = metric("results", 'verdict="unknown"') + " > 0"
-    columns = [Column("Check", "check"), Column("Unknown results", unknown, 150)]
-    return listing("Not checked", "Results for which evidence is missing.", (12, 6), "check", columns)
+    rows = first_of("check", unknown, f"{metric('check_disabled')} * 0")
+    style = {"mappings": [words({0: "disabled"}), panels.NO_NUMBER]}
+    columns = [Column("Check", "check"), Column("Unknown results", rows, 150, style)]
+    return listing("Not checked", "For want of evidence, or by the configuration.", (12, 6), "check", columns)
 
 
 def _marks(name, colour):

@@ -15,6 +15,7 @@ from scripts.dashboards.queries import MILD_REMEDIES, SCOPE, STATES, labelled
 SOURCE = common.DataSourceRef("prometheus", "${datasource}")
 FLEET_UID, NODE_UID = "dl-audit-fleet", "dl-audit-node"
 COLOURS = {
+    "waived": "gray",
     "ok": "green",
     "info": "blue",
     "unknown": "purple",

@@ -5,7 +5,7 @@ from auditor.render.metrics import STATUS_CODES
 NODE = "cluster, job, instance"
 GPU, FINDING = f"{NODE}, address", f"{NODE}, check, subject"
 # A row's state. The order is that of the tables, gravest first.
-STATES = {"ok": 0, "info": 1, "unknown": 2, "silent": 3, "warning": 4, "critical": 5}
+STATES = {"waived": -1, "ok": 0, "info": 1, "unknown": 2, "silent": 3, "warning": 4, "critical": 5}
 ALARMS = ("critical", "warning")
 MILD_REMEDIES = {"watch": "Nothing yet. Watch whether it comes back.", "restart_job": "Restart the job."}
 SCOPE = 'job=~"$job", cluster=~"$cluster"'
@@ -85,21 +85,35 @@ class Queries:
         return f"last_over_time({sampled}[$__range])"
 
     @property
+    def _gone(self):
+        return f"(last_over_time({self.metric('status')}[$__range]) unless {self.metric('status')})"
+
+    @property
+    def retired(self):
+        """Its target was removed. In a job with no `up`, as behind a federation, that cannot be told."""
+        return f"({self._gone} unless on ({NODE}) up{{{self._chosen}}} and on (job) up{{{SCOPE}}})"
+
+    @property
     def fallen_silent(self):
         """A textfile outlives its daemon, and would go on saying "ok"."""
-        status = self.metric("status")
         sampled = self.metric("source_last_success_timestamp_seconds", 'source="sysfs"')
-        return (
-            f"(last_over_time({status}[$__range]) unless {status}) or on ({NODE}) (time() - {sampled} > 300)"
-        )
+        return f"({self._gone} unless {self.retired}) or on ({NODE}) (time() - {sampled} > 300)"
 
     @property
     def without_metrics(self):
-        """The targets that should serve ours, by DlAuditDown's rule."""
+        """The targets that should serve ours, as in DlAuditDown. Only that alert remembers a long outage."""
         up, ours = f"up{{{self._chosen}}}", f"dl_audit_build_info{{{SCOPE}}}"
         others = f"node_exporter_build_info{{{SCOPE}}} or (up{{{SCOPE}}} == 1 unless on ({NODE}) {ours})"
-        named = f'up{{{self._chosen}, job=~".*dl[-_]audit.*"}} unless on ({NODE}) {ours}'
-        return f"({named}) or ({up} == 0 and on (job) {ours} unless on (job) ({others}))"
+        named = f'up{{{self._chosen}, job=~".*dl[-_]audit.*"}}'
+        alerting = f'ALERTS{{{self._chosen}, alertname="DlAuditDown"}}'
+        alone = f"{up} == 0 and on (job) {ours} unless on (job) ({others})"
+        return f"(({named} or {alerting}) unless on ({NODE}) {ours}) or ({alone})"
+
+    @property
+    def watched(self):
+        """The nodes of which an empty table is good news."""
+        unwatched = f"{self.metric('stale')} == 1 or ({self.fallen_silent})"
+        return f"({self.metric('status')} != {STATUS_CODES['unknown']} unless on ({NODE}) ({unwatched}))"
 
     @property
     def nodes(self):

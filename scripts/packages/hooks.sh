@@ -24,15 +24,18 @@ stop_daemon() {
 }
 
 before_unpacking() {
-    if [ -e $prefix/pyvenv.cfg ] && [ ! -e $pip_backup ]; then
+    # With our own Python beside it, this is a second try, and the backup has been made.
+    if [ -e $prefix/pyvenv.cfg ] && { [ ! -e $prefix/python ] || [ ! -e $pip_backup ]; }; then
         rm -rf $pip_backup.partial
         mkdir -p $pip_backup.partial/units
         cp -a $prefix $pip_backup.partial/dl-audit
-        mv $pip_backup.partial $pip_backup
+        mv -T --backup=numbered $pip_backup.partial $pip_backup
     fi
     # A daemon that ran on would start workers of another version.
-    if has_systemd && systemctl --quiet is-active dl-audit.service; then
-        touch $was_running
+    if has_systemd; then
+        case $(systemctl is-active dl-audit.service) in
+        active | reloading | activating) touch $was_running ;; # The last is one that keeps failing.
+        esac
     fi
     stop_daemon
 }
@@ -42,6 +45,7 @@ retire_copied_units() {
     for name in dl-audit.service dl-audit-root.service dl-audit-root.timer dl-audit-user.service; do
         unit=/etc/systemd/system/$name
         [ -f $unit ] || continue
+        [ ! -e $prefix/pyvenv.cfg ] || cp $unit $pip_backup/units/
         if [ "$(cat $unit)" = "$(cat $pip_backup/dl-audit/share/systemd/$name 2>/dev/null)" ]; then
             mv $unit $pip_backup/units/
             [ ! -L /etc/systemd/system/multi-user.target.wants/$name ] ||

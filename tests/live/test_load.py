@@ -12,7 +12,7 @@ import pytest
 from auditor.audit.report import Report
 from tests.rig import models
 from tests.rig.devices import GIB
-from tests.support import DL_AUDIT, eventually, finding, run, verdicts
+from tests.support import DL_AUDIT, eventually, finding, need, run, verdicts
 
 LOAD_CHECKS = {"gpu-compute", "gpu-memory-test", "gpu-peer"}
 
@@ -43,6 +43,8 @@ def assert_all_is_freed(rig):
 
 def start(rig, seconds, *options):
     command = [DL_AUDIT, "now", "--sysroot", rig.write().root, "--load", str(seconds), "--format", "json"]
+    # A shell that runs the tests in the background has them ignore SIGINT.
+    command = [need("env"), "--default-signal=INT", *command]
     return subprocess.Popen(
         [*command, *options], env=rig.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )

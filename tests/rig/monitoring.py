@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import time
 import urllib.parse
@@ -52,12 +53,14 @@ def panels_of(board):
     return json.loads((ROOT / f"dashboards/{board}.json").read_text("utf-8"))["panels"]
 
 
-def answers(port, panel, node, *, seconds=3 * 3600, step=15, cluster=".*"):
-    """Each of a panel's queries, with Grafana's variables filled in."""
+def filled(target, node, *, seconds=3 * 3600, step=15, cluster=".*"):
+    """A panel's query, with Grafana's variables filled in."""
     variables = {"node": node, "job": ".*", "cluster": cluster}
     variables |= {"__range": f"{seconds}s", "__rate_interval": "1m", "__interval": f"{step}s"}
+    return re.sub(r"\$(\w+)", lambda found: variables.get(found[1], found[0]), target["expr"])
+
+
+def answers(port, panel, node, *, seconds=3 * 3600, step=15, cluster=".*"):
     for target in panel["targets"]:
-        expression = target["expr"]
-        for name, value in variables.items():
-            expression = expression.replace(f"${name}", value)
+        expression = filled(target, node, seconds=seconds, step=step, cluster=cluster)
         yield ask(port, expression, 0 if target.get("instant") else seconds, step)

@@ -99,7 +99,7 @@ def test_a_pod_leaves_its_node_for_a_driver_upgrade(cluster):
 def test_every_option_installs_and_rolls_back(cluster, tmp_path):
     assert run("files", tmp_path / "share").returncode == 0
     chart, settings = tmp_path / "share/integrations/helm/dl-audit", ROOT / "tests/format-1"
-    cluster.helm("install", "dl-audit", chart)
+    cluster.helm("install", "dl-audit", chart, "--set", "image.repository=host:5000/dl-audit")
     files = f"config={settings}/config.toml,baseline={settings}/baseline.toml"
     cluster.helm(
         "upgrade", "dl-audit", chart, "--set", f"{ALL_OPTIONS},rules.labels.tier=1", "--set-file", files
@@ -133,7 +133,15 @@ def test_the_plain_manifest_is_the_chart_with_its_defaults():
     assert yaml.safe_load(rendered) == yaml.safe_load((ROOT / "integrations/daemonset.yaml").read_text())
 
 
-def test_a_misspelt_value_is_refused():
-    command = [need("helm"), "template", CHART, "--set", "podmonitor.enabled=true"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode != 0 and "podmonitor" in done.stderr
+def test_a_label_of_ones_own_and_a_name_that_looks_like_a_number(cluster):
+    cluster.helm("install", "2026", CHART, "--set", f"gpuLabel=pool=gpu,nodeSelector=null,{ALL_OPTIONS}")
+    assert cluster.get("daemonset", "2026")["spec"]["template"]["spec"]["nodeSelector"] == {"pool": "gpu"}
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [("podmonitor.enabled=true", "podmonitor"), ("image.repository=host:5000/dl-audit:0.2.0", "image.tag")],
+)
+def test_a_wrong_value_is_refused(value, named):
+    done = subprocess.run([need("helm"), "template", CHART, "--set", value], capture_output=True, text=True)
+    assert done.returncode != 0 and named in done.stderr

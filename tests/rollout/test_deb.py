@@ -99,6 +99,15 @@ def test_an_upgrade_leaves_a_disabled_daemon_off(root, newer):
         assert (machine.unit("ActiveState"), machine.unit("UnitFileState")) == ("inactive", "disabled")
 
 
+def test_an_upgrade_keeps_a_failing_daemon_trying(root, newer):
+    with boot(root, newer) as machine:
+        machine(f"{INSTALL}; mkdir /etc/dl-audit; echo wrong > /etc/dl-audit/config.toml")
+        assert machine.attempt("systemctl restart dl-audit").returncode != 0
+        assert "the daemon is not running" in machine("apt-get install --yes /srv/newer/dl-audit.deb")
+        machine("rm /etc/dl-audit/config.toml")
+        eventually(lambda: "dl_audit_status " in machine.metrics)
+
+
 def test_installing_into_an_image_starts_the_daemon_at_boot(root):
     call("cp", built("deb"), root / "dl-audit.deb")
     inside(root, "dpkg", "--install", "/dl-audit.deb")
@@ -124,6 +133,7 @@ def test_the_first_release_upgrades_with_its_state_and_rolls_back(root, workstat
             assert f'version="{version}"' in machine.metrics and is_missed()
             assert machine.unit("UnitFileState") == "enabled"
         assert "gpu-lost" in machine("dl-audit history")
+        assert machine("ls /var/backups").split() == ["dl-audit-pip", "dl-audit-pip.~1~"]
         assert machine.unit("FragmentPath").endswith("/lib/systemd/system/dl-audit.service")
         assert machine("ls /opt/dl-audit /opt/dl-audit/bin").split() == (
             ["/opt/dl-audit:", "bin", "licenses", "python", "share", "/opt/dl-audit/bin:", "dl-audit"]

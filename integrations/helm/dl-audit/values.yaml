@@ -4,8 +4,8 @@ image:
   tag: "" # The chart's version.
   pullSecrets: [] # Names of Secrets.
 
-# The node label, set to "true", that selects GPU nodes. To upgrade the driver, NVIDIA's GPU Operator stops the
-# pods that select on this one. Before its version 26.7 there is no such label: use nvidia.com/gpu.present.
+# The label that selects GPU nodes: NAME=VALUE, or NAME for "true". To upgrade the driver, NVIDIA's GPU Operator stops
+# the pods that select on this one. Before its version 26.7 there is no such label: use nvidia.com/gpu.present.
 gpuLabel: nvidia.com/gpu.deploy.client
 nodeSelector: {} # More labels.
 runtimeClassName: nvidia # Empty where NVIDIA's runtime is the default.

@@ -6,8 +6,8 @@
 {{- end }}
 
 {{- define "dl-audit.metadata" -}}
-name: {{ .name }}
+name: {{ .name | quote }}
 labels:
-  app.kubernetes.io/name: {{ .release.Name }}
+  app.kubernetes.io/name: {{ .release.Name | quote }}
   {{- with .labels }}{{ include "dl-audit.labels" . | trim | nindent 2 }}{{ end }}
 {{- end }}

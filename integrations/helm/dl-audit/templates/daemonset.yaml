@@ -1,4 +1,8 @@
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- if regexMatch "[:@][^/]*$" .Values.image.repository }}
+{{- fail "image.repository has a tag or a digest. Put that in image.tag, as 0.2.0 or 0.2.0@sha256:..." }}
+{{- end -}}
+{{- $label := splitn "=" 2 .Values.gpuLabel -}}
 {{- $hasSettings := or .Values.config .Values.baseline -}}
 # dl-audit on every GPU node. It asks for no nvidia.com/gpu, so it takes no GPU away from jobs.
 apiVersion: apps/v1
@@ -8,14 +12,14 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: {{ .Release.Name }}
+      app.kubernetes.io/name: {{ .Release.Name | quote }}
   updateStrategy:
     rollingUpdate:
       maxUnavailable: {{ .Values.maxUnavailable }}
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: {{ .Release.Name }}
+        app.kubernetes.io/name: {{ .Release.Name | quote }}
       annotations:
         kubectl.kubernetes.io/default-container: dl-audit
         {{- if not .Values.podMonitor.enabled }}
@@ -33,7 +37,7 @@ spec:
       priorityClassName: {{ . | quote }}
       {{- end }}
       nodeSelector:
-        {{- include "dl-audit.labels" (merge (dict .Values.gpuLabel "true") .Values.nodeSelector) | trim | nindent 8 }}
+        {{- include "dl-audit.labels" (merge (dict) (.Values.nodeSelector | default dict) (dict $label._0 ($label._1 | default "true"))) | trim | nindent 8 }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
       automountServiceAccountToken: false
@@ -113,7 +117,7 @@ spec:
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         {{- if $hasSettings }}
-        - {name: settings, configMap: {name: {{ .Release.Name }}}}
+        - {name: settings, configMap: {name: {{ .Release.Name | quote }}}}
         {{- end }}
         {{- if .Values.keepState }}
         - name: state

@@ -1,0 +1,62 @@
+"""What the panels say of a node that is not fully watched, in promtool, with the shipped rules."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.dashboards.test_panels import PANELS
+from tests.rig.monitoring import filled
+from tests.support import ROOT, need
+
+MINUTES, RANGE_MINUTES = 30, 10
+SOUND = {"up": 1, "node_exporter_build_info": 1, "dl_audit_build_info": 1, "dl_audit_status": 0}
+WHY = "fleet", "Silent or blind", "why"
+CAUSES, NOT_CHECKED = ("node", "Causes", "check"), ("node", "Not checked", "check")
+
+
+def ending(minute, series):
+    return {name: f"{value}x{minute} stale" for name, value in series.items()}
+
+
+def down_since(minute):
+    return ending(minute, SOUND) | {"up": f"1x{minute} 0x{MINUTES}"}
+
+
+@pytest.mark.parametrize(
+    ("series", "column", "text"),
+    [
+        (SOUND, ("fleet", "Silent or blind", "instance"), "None"),
+        (down_since(25), WHY, "has fallen silent"),
+        (down_since(5), WHY, "never came up in this range"),
+        (ending(25, SOUND), WHY, "is no longer a target"),
+        (SOUND | {"dl_audit_status": 3, 'dl_audit_gpu_unread{address="a"}': 1}, WHY, "cannot read its GPUs"),
+        (SOUND, CAUSES, "None"),
+        (SOUND | {"dl_audit_status": 1, "dl_audit_paused": 1}, CAUSES, "No data"),
+        (SOUND | {'dl_audit_source_last_success_timestamp_seconds{source="sysfs"}': 0}, CAUSES, "No data"),
+        (SOUND | {'dl_audit_waived{check="pcie-width",subject="a"}': 1}, CAUSES, "pcie-width"),
+        (SOUND, NOT_CHECKED, "None"),
+        (SOUND | {'dl_audit_check_disabled{check="gpu-hot"}': 1}, NOT_CHECKED, "gpu-hot"),
+    ],
+)
+def test_a_column_beside_a_sound_node(tmp_path, series, column, text):
+    inputs = []
+    for node, own in (("other", SOUND), ("this", series)):
+        for name, values in own.items():
+            metric, _, labels = name.removesuffix("}").partition("{")
+            inputs.append(
+                {
+                    "series": f'{metric}{{job="node",instance="{node}",{labels}}}',
+                    "values": values if isinstance(values, str) else f"{values}x{MINUTES}",
+                }
+            )
+    board, title, label = column
+    rows = filled(PANELS[board, title]["targets"][0], "this", seconds=60 * RANGE_MINUTES)
+    expected = [{"labels": f'{{{label}="{text}"}}', "value": 1}]
+    check = {"expr": f"group by ({label}) ({rows})", "eval_time": f"{MINUTES}m", "exp_samples": expected}
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    (path := tmp_path / "test.yml").write_text(
+        yaml.safe_dump({"rule_files": [str(ROOT / "dashboards/alerts.yml")], "tests": [case]})
+    )
+    done = subprocess.run([need("promtool"), "test", "rules", path], capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-500:]
