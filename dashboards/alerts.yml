@@ -4,6 +4,18 @@
 groups:
   - name: dl-audit
     rules:
+      # For the fleet's dashboard, which would otherwise read every link of every node.
+      - record: dl_audit:degraded_link
+        expr: label_replace(dl_audit_finding{check=~"pcie-width|pcie-speed"}, "address", "$1", "subject", "(.*)")
+      - record: dl_audit:degraded_link_width
+        expr: dl_audit_pcie_link_width and on (job, instance, address) dl_audit:degraded_link
+      - record: dl_audit:degraded_link_expected_width
+        expr: dl_audit_pcie_link_expected_width and on (job, instance, address) dl_audit:degraded_link
+      - record: dl_audit:degraded_link_generation
+        expr: dl_audit_pcie_link_generation and on (job, instance, address) dl_audit:degraded_link
+      - record: dl_audit:degraded_link_expected_generation
+        expr: dl_audit_pcie_link_expected_generation and on (job, instance, address) dl_audit:degraded_link
+
       # One series for each GPU. After Prometheus restarts, an old index can linger beside the new one.
       - record: dl_audit:gpu
         expr: topk by (job, instance, address) (1, dl_audit_gpu_info)

@@ -131,18 +131,18 @@ def _links():
         NODE_COLUMN._replace(width=None),
         GPU_COLUMNS[0],
         Column("Link above", "address", 125),
-        *link_columns(metric),
+        *link_columns(lambda reading: QUERIES.recorded(f"degraded_link_{reading}")),
     ]
-    description = "An idle GPU's slow link is normal, and is not listed."
+    description = "An idle GPU's slow link is normal, and is not listed. The numbers need alerts.yml."
     return listing("Degraded links", description, (12, 8), GPU, columns, sort=("-Severity",))
 
 
-def link_columns(metric):
+def link_columns(query):
     return [
-        Column("Lanes", metric("pcie_link_width"), 70),
-        Column("of", metric("pcie_link_expected_width"), 50),
-        Column("Gen", metric("pcie_link_generation"), 60),
-        Column("of ", metric("pcie_link_expected_generation"), 50),
+        Column("Lanes", query("width"), 70),
+        Column("of", query("expected_width"), 50),
+        Column("Gen", query("generation"), 60),
+        Column("of ", query("expected_generation"), 50),
     ]
 
 

@@ -153,7 +153,7 @@ def _links():
         state_column("Severity", _by_address(QUERIES.with_gpus_affected(findings))),
         Column("Link above", "address"),
         *GPU_COLUMNS,
-        *link_columns(metric),
+        *link_columns(lambda reading: metric(f"pcie_link_{reading}")),
     ]
     description = "Only links with a finding. An idle GPU's slow link is normal."
     return listing("Faulty PCIe links", description, (12, 7), GPU, columns, sort=("-Severity",))

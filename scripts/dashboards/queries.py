@@ -32,6 +32,10 @@ class Queries:
     def metric(self, name, *matchers):
         return f"dl_audit_{name}{{{', '.join([self._chosen, *matchers])}}}"
 
+    def recorded(self, name):
+        """By a rule in alerts.yml."""
+        return f"dl_audit:{name}{{{self._chosen}}}"
+
     def findings(self, key, severities=ALARMS, *matchers):
         """The gravest state for each key."""
         found = (self.metric("finding", f'severity="{each}"', *matchers) for each in severities)

@@ -58,6 +58,8 @@ def check_the_fleet(page):
         ("gpu-009", "never came up in this range"),
     }
     assert page.rows("Degraded links", "instance") == {("gpu-001",), ("gpu-004",)}
+    numbers = [{row["value"][1] for row in column} for column in page.all("Degraded links")[1:]]
+    assert numbers == [{"8"}, {"16"}, {"5"}, {"5"}]
     assert page.rows("Time lost to throttling", "instance", "gpu") == {
         ("gpu-001", "GPU 5"),
         ("gpu-002", "GPU 5"),

@@ -18,7 +18,7 @@ from tests.rig import models
 from tests.rig.devices import set_port
 from tests.rig.monitoring import ask, service
 from tests.rig.watch import Watch
-from tests.support import eventually, need
+from tests.support import ROOT, eventually, need
 
 STEP_SECONDS, MOMENTS = 15, 120
 SAMPLED = 'dl_audit_source_last_success_timestamp_seconds{source="sysfs"}'
@@ -173,11 +173,12 @@ def fleet(folder, nodes, *, hours=3.0, is_healthy=False, scrape_seconds=STEP_SEC
             for n in range(1, nodes + 1)
         ]
         job = {"job_name": "gpus", "scrape_interval": f"{scrape_seconds}s", "static_configs": targets}
-        with service(
-            "prometheus", folder, {"scrape_configs": [job]}, f"--storage.tsdb.path={folder}/series"
-        ) as port:
+        settings = {"scrape_configs": [job], "rule_files": [str(ROOT / "dashboards/alerts.yml")]}
+        settings["global"] = {"evaluation_interval": job["scrape_interval"]}
+        with service("prometheus", folder, settings, f"--storage.tsdb.path={folder}/series") as port:
             answering = sum(len(scrapes) == MOMENTS for scrapes in histories.values())
             eventually(lambda: len(ask(port, "up")) == nodes and len(ask(port, "up == 1")) == answering, 90)
+            eventually(lambda: not ask(port, "dl_audit_gpu_info unless on (instance) dl_audit:gpu"), 90)
             yield port
 
 
