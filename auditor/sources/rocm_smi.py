@@ -22,7 +22,7 @@ TEXT_SIGN = re.compile(
 _ROW = r"[ \t]*([0-9]{1,3}) .*\d(?:°?[Cc]|W|Mhz|%)"
 _RAS_ROW = r"[ \t]*\w+ +ENABLED +([0-9]{1,15}) +([0-9]{1,15})$"
 OWN_LINE = rf"[ \t]*(?:===|GPU[ \[]|Device )|{_ROW}|{_RAS_ROW}"
-JSON_SIGN = re.compile(r'"(card[0-9]{1,3})": *\{')
+JSON_SIGN = re.compile(r'"card([0-9]{1,3})": *\{')
 _PAIR = re.compile(r'"([^"\n]{1,80})": *"([^"\n]{0,200})"')
 _COLUMNS = {
     "Temp": "temperature.edge", "AvgPwr": "power.socket_power", "Power": "power.socket_power",
@@ -71,7 +71,7 @@ def parse_json(text: str) -> Claims:
     """Pair by pair, since it repeats keys, and so that a cut file gives what it has."""
     _, *pieces = JSON_SIGN.split(text)
     # Its keys are numbers of DRM cards, which need not start at 0.
-    cards = sorted(zip(pieces[::2], pieces[1::2], strict=True), key=lambda card: int(card[0][len("card") :]))
+    cards = sorted(zip(pieces[::2], pieces[1::2], strict=True), key=lambda card: int(card[0]))
     gpus = [_named(index, _PAIR.findall(body.partition("}")[0])) for index, (_, body) in enumerate(cards)]
     claims = amd_fields.claims("rocm-smi", gpus)
     claims.cut_short |= not re.search(r"\}\s*\}", pieces[-1] if pieces else "")

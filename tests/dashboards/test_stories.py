@@ -1,16 +1,14 @@
 """Long stories: the daemon's own metrics, a scrape every 30 s, through the shipped rules in promtool."""
 
-import subprocess
 
 import pytest
-import yaml
 
 from auditor.audit.policy import Policy
 from auditor.checks.thresholds import Thresholds
 from auditor.render.metrics import Exposition, Liveness
 from tests.rig import models
+from tests.rig.monitoring import assert_in_promtool, input_series
 from tests.rig.watch import Watch
-from tests.support import ROOT, need
 
 STEP_SECONDS = 30
 THROTTLING = {"celsius": 90, "reasons": 0x20, "fan0": 100}
@@ -31,9 +29,8 @@ class Story:
 
     def _series(self):
         for name in dict.fromkeys(name for scrape in self.scrapes for name in scrape):
-            metric, _, labels = name.removesuffix("}").partition("{")
             values = " ".join(scrape.get(name, "stale") for scrape in self.scrapes)
-            yield {"series": f'{metric}{{job="gpus",instance="gpu-01",{labels}}}', "values": values}
+            yield input_series(name, values, "gpus", "gpu-01")
 
     def expect(self, *spans):
         """Each span is its first minute, its last, and all the alerts that fire at every moment of it."""
@@ -46,12 +43,7 @@ class Story:
             for first, last, *names in spans
             for second in range(int(first * 60), int(last * 60) + 1, STEP_SECONDS)
         ]
-        step = f"{STEP_SECONDS}s"
-        case = {"interval": step, "input_series": list(self._series()), "promql_expr_test": checks}
-        rules = {"rule_files": [str(ROOT / "dashboards/alerts.yml")], "evaluation_interval": step}
-        (path := self.rig.folder / "story.yml").write_text(yaml.safe_dump(rules | {"tests": [case]}))
-        done = subprocess.run([need("promtool"), "test", "rules", path], capture_output=True, text=True)
-        assert done.returncode == 0, (done.stdout + done.stderr)[:1500]
+        assert_in_promtool(self.rig.folder, f"{STEP_SECONDS}s", self._series(), checks)
 
 
 @pytest.fixture

@@ -1,13 +1,10 @@
 """What the panels say of a node that is not fully watched, in promtool, with the shipped rules."""
 
-import subprocess
 
 import pytest
-import yaml
 
 from tests.dashboards.test_panels import PANELS
-from tests.rig.monitoring import filled
-from tests.support import ROOT, need
+from tests.rig.monitoring import assert_in_promtool, filled, input_series
 
 MINUTES, RANGE_MINUTES = 30, 10
 SOUND = {"up": 1, "node_exporter_build_info": 1, "dl_audit_build_info": 1, "dl_audit_status": 0}
@@ -40,23 +37,13 @@ def down_since(minute):
     ],
 )
 def test_a_column_beside_a_sound_node(tmp_path, series, column, text):
-    inputs = []
-    for node, own in (("other", SOUND), ("this", series)):
-        for name, values in own.items():
-            metric, _, labels = name.removesuffix("}").partition("{")
-            inputs.append(
-                {
-                    "series": f'{metric}{{job="node",instance="{node}",{labels}}}',
-                    "values": values if isinstance(values, str) else f"{values}x{MINUTES}",
-                }
-            )
+    inputs = (
+        input_series(name, values if isinstance(values, str) else f"{values}x{MINUTES}", "node", node)
+        for node, own in (("other", SOUND), ("this", series))
+        for name, values in own.items()
+    )
     board, title, label = column
     rows = filled(PANELS[board, title]["targets"][0], "this", seconds=60 * RANGE_MINUTES)
     expected = [{"labels": f'{{{label}="{text}"}}', "value": 1}]
     check = {"expr": f"group by ({label}) ({rows})", "eval_time": f"{MINUTES}m", "exp_samples": expected}
-    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
-    (path := tmp_path / "test.yml").write_text(
-        yaml.safe_dump({"rule_files": [str(ROOT / "dashboards/alerts.yml")], "tests": [case]})
-    )
-    done = subprocess.run([need("promtool"), "test", "rules", path], capture_output=True, text=True)
-    assert done.returncode == 0, (done.stdout + done.stderr)[-500:]
+    assert_in_promtool(tmp_path, "1m", inputs, [check])

@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 from auditor.render.metrics import Exposition, Liveness
 from tests.rig import models
 from tests.rig.devices import set_port
-from tests.rig.monitoring import ask, service
+from tests.rig.monitoring import RULE_FILES, ask, service
 from tests.rig.watch import Watch
-from tests.support import ROOT, eventually, need
+from tests.support import eventually, need
 
 STEP_SECONDS, MOMENTS = 15, 120
 SAMPLED = 'dl_audit_source_last_success_timestamp_seconds{source="sysfs"}'
@@ -173,7 +173,7 @@ def fleet(folder, nodes, *, hours=3.0, is_healthy=False, scrape_seconds=STEP_SEC
             for n in range(1, nodes + 1)
         ]
         job = {"job_name": "gpus", "scrape_interval": f"{scrape_seconds}s", "static_configs": targets}
-        settings = {"scrape_configs": [job], "rule_files": [str(ROOT / "dashboards/alerts.yml")]}
+        settings = {"scrape_configs": [job], "rule_files": RULE_FILES}
         settings["global"] = {"evaluation_interval": job["scrape_interval"]}
         with service("prometheus", folder, settings, f"--storage.tsdb.path={folder}/series") as port:
             answering = sum(len(scrapes) == MOMENTS for scrapes in histories.values())

@@ -13,6 +13,7 @@ import yaml
 from tests.support import ROOT, eventually, free_port, need
 
 PATIENCE = 90
+RULE_FILES = [str(ROOT / "dashboards/alerts.yml")]
 
 
 def fetch(port, path, form=None):
@@ -47,6 +48,20 @@ def ask(port, expression, seconds=0, step=15):
     span = {"start": now - seconds, "end": now, "step": step} if seconds else {}
     form = urllib.parse.urlencode({"query": expression} | span).encode()
     return json.loads(fetch(port, "/api/v1/query_range" if span else "/api/v1/query", form))["data"]["result"]
+
+
+def input_series(name, values, job, instance):
+    metric, _, labels = name.removesuffix("}").partition("{")
+    return {"series": f'{metric}{{job="{job}",instance="{instance}",{labels}}}', "values": values}
+
+
+def assert_in_promtool(folder, step, series, checks):
+    """With the shipped rules, evaluated at every step."""
+    case = {"interval": step, "input_series": list(series), "promql_expr_test": checks}
+    settings = {"rule_files": RULE_FILES, "evaluation_interval": step, "tests": [case]}
+    (path := folder / "promtool.yml").write_text(yaml.safe_dump(settings))
+    done = subprocess.run([need("promtool"), "test", "rules", path], capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[:1500]
 
 
 def panels_of(board):
