@@ -1,6 +1,5 @@
 """Long stories: the daemon's own metrics, a scrape every 30 s, through the shipped rules in promtool."""
 
-
 import pytest
 
 from auditor.audit.policy import Policy

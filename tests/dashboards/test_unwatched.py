@@ -1,6 +1,5 @@
 """What the panels say of a node that is not fully watched, in promtool, with the shipped rules."""
 
-
 import pytest
 
 from tests.dashboards.test_panels import PANELS
