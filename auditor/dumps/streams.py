@@ -12,6 +12,7 @@ from typing import Any
 from auditor.errors import InputError, Unrecognised
 
 MAX_BYTES = 256 << 20
+_MAX_READ_BYTES = 64 << 10  # A read allocates all that it asks for, however small the file.
 _COMPRESSIONS: dict[bytes, tuple[str, Callable[[Any], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
     b"BZh": ("bzip2", bz2.open),
@@ -47,7 +48,7 @@ class Metered(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         filled = 0
-        while filled < len(buffer) and (chunk := self._next(len(buffer) - filled)):
+        while filled < len(buffer) and (chunk := self._next(min(len(buffer) - filled, _MAX_READ_BYTES))):
             buffer[filled : filled + len(chunk)] = chunk
             filled += len(chunk)
         if self._budget:
