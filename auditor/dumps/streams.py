@@ -41,7 +41,7 @@ class Metered(io.RawIOBase):
 
     def __init__(self, file: Any, name: str, budget: Budget | None, packing: str = "") -> None:
         self._file, self._name, self._budget, self._packing = file, name, budget, packing
-        self.cut_short = self._has_begun = False
+        self.cut_short = self._has_begun = self._has_ended = False
 
     def readable(self) -> bool:
         return True
@@ -57,16 +57,17 @@ class Metered(io.RawIOBase):
 
     def _next(self, size: int) -> bytes:
         try:
-            chunk: bytes = b"" if self.cut_short else self._file.read1(size)
+            chunk: bytes = b"" if self._has_ended else self._file.read1(size)
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             # A bug report that hung part-way is still worth reading; bytes that fail their checksum are not.
             if isinstance(error, EOFError) and self._has_begun:
-                self.cut_short = True
+                self.cut_short = self._has_ended = True
                 return b""
             if isinstance(error, OSError) and error.strerror:
                 raise InputError(f"cannot read {self._name}: {error.strerror}") from error
             raise InputError(f"{self._name} is a damaged {self._packing} file ({error})") from error
-        self._has_begun = True
+        # A terminal tells of its end once, and a further read would wait for another Ctrl-D.
+        self._has_begun, self._has_ended = True, not chunk
         return chunk
 
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pty
 import shutil
 import tarfile
 import zipfile
@@ -65,6 +66,16 @@ def test_a_bundle_comes_through_a_pipe(tmp_path):
     (tmp_path / "bundle").write_bytes(zipped(MEMBERS))
     with open(tmp_path / "bundle") as file:
         assert run("now", "--from", "-", "--format", "line", stdin=file).stdout.startswith("CRITICAL")
+
+
+def test_one_ctrl_d_ends_a_paste_at_a_terminal():
+    lost = "[ 10.0] NVRM: Xid (PCI:0000:{}:00): 79, pid=1, GPU has fallen off the bus.\n"
+    paste, typed_afterwards = lost.format("3b"), lost.format("5e")
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "w") as keys, open(terminal) as stdin:
+        print(paste, "\x04", typed_afterwards, "\x04" * 9, sep="", end="", file=keys, flush=True)
+        report = json.loads(run("now", "--from", "-", "--format", "json", stdin=stdin).stdout)
+    assert [gpu["address"] for gpu in report["gpus"]] == ["0000:3b:00.0"]
 
 
 def test_no_name_or_link_leads_out_of_an_archive(tmp_path):
