@@ -16,6 +16,12 @@ groups:
       - record: dl_audit:degraded_link_expected_generation
         expr: dl_audit_pcie_link_expected_generation and on (job, instance, address) dl_audit:degraded_link
 
+      # Likewise, only the counters that have moved. They run a minute late, so that each starts at its zero.
+      - record: dl_audit:gpu_throttled_seconds_total
+        expr: |
+          dl_audit_gpu_throttled_seconds_total{reason!="power_cap"} offset 1m
+          and dl_audit_gpu_throttled_seconds_total{reason!="power_cap"} > 0
+
       # One series for each GPU. After Prometheus restarts, an old index can linger beside the new one.
       - record: dl_audit:gpu
         expr: topk by (job, instance, address) (1, dl_audit_gpu_info)

@@ -13,12 +13,10 @@ _LINK = {"title": "Open this node", "url": f"/d/{panels.NODE_UID}?var-node=${{__
 NODE_COLUMN = Column("Node", "instance", 190, {"links": [_LINK]})
 GPU_COLUMNS = [Column("GPU", "gpu", 110), Column("Slot", "slot", 90)]
 SUFFERING = " or ".join(QUERIES.on_gpus(severity) for severity in ALARMS)
-_THROTTLED = metric("gpu_throttled_seconds_total", 'reason!="power_cap"')
-THROTTLED = f"increase({_THROTTLED}[$__range]) > 0"
 
 
-def listing(*arguments, **keywords):
-    return panels.listing(*arguments, heard=QUERIES.watched, **keywords)
+def listing(*arguments, heard=QUERIES.watched, **keywords):
+    return panels.listing(*arguments, heard=heard, **keywords)
 
 
 def _overview():
@@ -113,14 +111,26 @@ def _unwatched():
 
 
 def _throttled():
+    lost = f"increase({QUERIES.recorded('gpu_throttled_seconds_total')}[$__range]) > 0"
     columns = [
         NODE_COLUMN,
         *GPU_COLUMNS,
         Column("Slowed by", "reason"),
-        Column("For", QUERIES.with_gpu(f"topk(50, {THROTTLED})"), 110, {"unit": "s"}),
+        Column("For", QUERIES.with_gpu(f"topk(50, {lost})"), 110, {"unit": "s"}),
     ]
-    description = "In the range shown, for heat or under the power brake. The power cap is normal."
-    return listing("Time lost to throttling", description, (12, 8), f"{GPU}, reason", columns, sort=("-For",))
+    description = (
+        "In the range shown, for heat or the power brake; the power cap is normal. Needs alerts.yml."
+    )
+    recording = f"({QUERIES.watched} and on ({NODE}) {QUERIES.recorded('gpu')})"
+    return listing(
+        "Time lost to throttling",
+        description,
+        (12, 8),
+        f"{GPU}, reason",
+        columns,
+        heard=recording,
+        sort=("-For",),
+    )
 
 
 def _links():

@@ -22,8 +22,9 @@ from tests.support import eventually, need
 
 STEP_SECONDS, MOMENTS = 15, 120
 SAMPLED = 'dl_audit_source_last_success_timestamp_seconds{source="sysfs"}'
+THROTTLED, RECORDED = "dl_audit_gpu_throttled_seconds_total", "dl_audit:gpu_throttled_seconds_total"
 # All that the fleet's dashboard reads over a range.
-OVER_A_RANGE = ("dl_audit_status", "dl_audit_gpu_throttled_seconds_total", SAMPLED)
+OVER_A_RANGE = ("dl_audit_status", RECORDED, SAMPLED)
 
 
 def _overheats(rig, share):
@@ -84,9 +85,7 @@ def _history(folder, model, story, start, step):
             scrape = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
             for row in report.gpus:
                 for reason, is_on in (row.throttled or {}).items():
-                    name = (
-                        f'dl_audit_gpu_throttled_seconds_total{{address="{row.subject}",reason="{reason}"}}'
-                    )
+                    name = f'{THROTTLED}{{address="{row.subject}",reason="{reason}"}}'
                     scrape[name] = float(scrapes[-1].get(name, 0)) + step * is_on if scrapes else 0
             scrapes.append(scrape)
     return scrapes
@@ -110,9 +109,18 @@ def _labels(number):
     return {"cluster": "north" if number % 2 else "south", "instance": f"gpu-{number:03}", "job": "gpus"}
 
 
+def _with_recorded(scrapes, step):
+    """Adds what the rule in alerts.yml would have recorded of the past."""
+    for moment, scrape in enumerate(scrapes):
+        earlier = scrapes[max(moment - math.ceil(60 / step), 0)]
+        moved = (name for name in earlier if name.startswith(THROTTLED) and scrape.get(name))
+        yield scrape | {n.replace(THROTTLED, RECORDED): earlier[n] for n in moved if "power_cap" not in n}
+
+
 def _backfill(folder, histories, start, step):
     with (path := folder / "history.txt").open("w") as file:
-        for number, scrapes in histories.items():
+        for number, history in histories.items():
+            scrapes = list(_with_recorded(history, step))
             labels = ",".join(f'{name}="{value}"' for name, value in _labels(number).items())
             names = dict.fromkeys([SAMPLED, *(name for scrape in scrapes for name in scrape)])
             times = range(start, start + step * len(scrapes), STEP_SECONDS)
