@@ -1,5 +1,7 @@
 """The fleet's dashboard: is anything wrong, what, where and since when, and what it costs."""
 
+from functools import partial
+
 from auditor.checks.thresholds import Thresholds
 from auditor.render.metrics import STATUS_CODES
 from scripts.dashboards import panels
@@ -8,15 +10,12 @@ from scripts.dashboards.queries import ALARMS, FINDING, GPU, NODE, STATES, Queri
 
 QUERIES = Queries('instance=~"$node"')
 metric = QUERIES.metric
+listing = partial(panels.listing, heard=QUERIES.watched)
 _CARRIED = "${datasource:queryparam}&${cluster:queryparam}&${job:queryparam}&${__url_time_range}"
 _LINK = {"title": "Open this node", "url": f"/d/{panels.NODE_UID}?var-node=${{__value.raw}}&{_CARRIED}"}
 NODE_COLUMN = Column("Node", "instance", 190, {"links": [_LINK]})
 GPU_COLUMNS = [Column("GPU", "gpu", 110), Column("Slot", "slot", 90)]
 SUFFERING = " or ".join(QUERIES.on_gpus(severity) for severity in ALARMS)
-
-
-def listing(*arguments, heard=QUERIES.watched, **keywords):
-    return panels.listing(*arguments, heard=heard, **keywords)
 
 
 def _overview():

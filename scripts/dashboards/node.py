@@ -1,5 +1,7 @@
 """One node's dashboard: its GPUs and causes, its readings over time, and its links and errors."""
 
+from functools import partial
+
 from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders import dashboard as builders
 from grafana_foundation_sdk.models import common
@@ -14,6 +16,7 @@ from scripts.dashboards.queries import ALARMS, FINDING, GPU, NODE, Queries, firs
 
 QUERIES = Queries('instance="$node"')
 metric, with_gpu = QUERIES.metric, QUERIES.with_gpu
+listing = partial(panels.listing, heard=QUERIES.watched)
 HOT_CELSIUS = Thresholds().hot_celsius
 SEVERITIES = (*ALARMS, "info")
 HALF = 12, 7
@@ -24,10 +27,6 @@ NEW_XIDS = (
     f"{metric('xid_logged')} unless {metric('xid_logged')} {_BEFORE} and on ({NODE}) "
     f"{metric('status')} {_BEFORE}"
 )
-
-
-def listing(*arguments, **keywords):
-    return panels.listing(*arguments, heard=QUERIES.watched, **keywords)
 
 
 def _temperature(sensor):

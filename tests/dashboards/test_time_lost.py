@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dashboards.test_panels import PANELS
-from tests.rig.monitoring import assert_in_promtool, filled, input_series
+from tests.rig.monitoring import assert_one_sample, filled, input_series
 
 ROWS = filled(PANELS["fleet", "Time lost to throttling"]["targets"][0], ".+", seconds=20 * 60)
 GPU = 'dl_audit_gpu_info{address="a",index="0"}'
@@ -11,8 +11,7 @@ GPU = 'dl_audit_gpu_info{address="a",index="0"}'
 
 def assert_shown(folder, series, expression, labels, value):
     inputs = [input_series(name, values, "gpus", "gpu-01") for name, values in series.items()]
-    check = {"expr": expression, "eval_time": "30m", "exp_samples": [{"labels": labels, "value": value}]}
-    assert_in_promtool(folder, "1m", inputs, [check])
+    assert_one_sample(folder, inputs, 30, expression, labels, value)
 
 
 def node(reason, counter):

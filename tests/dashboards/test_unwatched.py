@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dashboards.test_panels import PANELS
-from tests.rig.monitoring import assert_in_promtool, filled, input_series
+from tests.rig.monitoring import assert_one_sample, filled, input_series
 
 MINUTES, RANGE_MINUTES = 30, 10
 SOUND = {"up": 1, "node_exporter_build_info": 1, "dl_audit_build_info": 1, "dl_audit_status": 0}
@@ -43,6 +43,4 @@ def test_a_column_beside_a_sound_node(tmp_path, series, column, text):
     )
     board, title, label = column
     rows = filled(PANELS[board, title]["targets"][0], "this", seconds=60 * RANGE_MINUTES)
-    expected = [{"labels": f'{{{label}="{text}"}}', "value": 1}]
-    check = {"expr": f"group by ({label}) ({rows})", "eval_time": f"{MINUTES}m", "exp_samples": expected}
-    assert_in_promtool(tmp_path, "1m", inputs, [check])
+    assert_one_sample(tmp_path, inputs, MINUTES, f"group by ({label}) ({rows})", f'{{{label}="{text}"}}')

@@ -64,6 +64,13 @@ def assert_in_promtool(folder, step, series, checks):
     assert done.returncode == 0, (done.stdout + done.stderr)[:1500]
 
 
+def assert_one_sample(folder, series, minute, expression, labels, value=1):
+    """Of series that have a value each minute."""
+    expected = [{"labels": labels, "value": value}]
+    check = {"expr": expression, "eval_time": f"{minute}m", "exp_samples": expected}
+    assert_in_promtool(folder, "1m", series, [check])
+
+
 def panels_of(board):
     return json.loads((ROOT / f"dashboards/{board}.json").read_text("utf-8"))["panels"]
 
